@@ -1,0 +1,1 @@
+"""Environments for Paceline: the Unity bridge, built-in scenes and adapters. Nothing here imports torch."""

@@ -1,0 +1,17 @@
+"""Failures that a user can act on. The command line prints their message without a traceback."""
+
+
+class PacelineError(Exception):
+    """The message names the cause and the fix."""
+
+
+class EnvStopped(PacelineError):
+    """The environment was running and is gone. Starting it again may help."""
+
+    def __init__(self, message: str, clean: bool = False) -> None:
+        super().__init__(message)
+        self.clean = clean  # it chose to quit, as when Play is stopped
+
+
+class EnvAbsent(PacelineError):
+    """Nothing connected in time to a port where the user starts the game by hand."""

@@ -1,0 +1,58 @@
+"""What a behaviour observes and how it acts."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class SensorSpec:
+    """Shapes are (size,) for a vector, (channels, height, width) for an image and (count, size) for entities."""
+
+    name: str
+    shape: tuple[int, ...]
+    kind: Literal["vector", "image", "entities"] = "vector"
+    goal: bool = False
+    as_bytes: bool = False  # an image that travels as 0..255 and is scaled only inside the network
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.uint8 if self.as_bytes else np.float32)
+
+
+@dataclass(frozen=True)
+class ActionSpec:
+    continuous: int = 0
+    branches: tuple[int, ...] = ()
+
+    @property
+    def choices(self) -> int:
+        """The width of an action mask."""
+        return sum(self.branches)
+
+    @property
+    def flat_size(self) -> int:
+        """The width of a flat action: the continuous values, then a one-hot per branch."""
+        return self.continuous + self.choices
+
+
+@dataclass(frozen=True)
+class BehaviorSpec:
+    sensors: tuple[SensorSpec, ...]
+    actions: ActionSpec
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, plain: dict[str, Any]) -> "BehaviorSpec":
+        sensors = tuple(SensorSpec(**{**sensor, "shape": tuple(sensor["shape"])}) for sensor in plain["sensors"])
+        return cls(sensors, ActionSpec(plain["actions"]["continuous"], tuple(plain["actions"]["branches"])))
+
+    def describe(self) -> str:
+        shapes = ", ".join(str(list(sensor.shape)) for sensor in self.sensors)
+        return (
+            f"observations {shapes}; {self.actions.continuous} continuous actions; "
+            f"discrete branches {list(self.actions.branches)}"
+        )

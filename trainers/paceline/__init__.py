@@ -1,0 +1,3 @@
+"""A reinforcement-learning trainer for Unity games."""
+
+__version__ = "0.1.0"
