@@ -1,0 +1,30 @@
+"""Batches are tensors in nested tuples, named tuples, lists and dictionaries."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from torch import Tensor
+
+Tree = TypeVar("Tree")
+
+
+def map_tensors(function: Callable[[Tensor], Any], batch: Tree) -> Tree:
+    """The same structure with `function` applied to each tensor. Anything else is kept as it is."""
+    node: Any = batch
+    if isinstance(node, Tensor):
+        node = function(node)
+    elif isinstance(node, (tuple, list)):
+        items = [map_tensors(function, item) for item in node]
+        node = type(node)(*items) if hasattr(node, "_fields") else type(node)(items)
+    elif isinstance(node, dict):
+        node = {key: map_tensors(function, item) for key, item in node.items()}
+    return node
+
+
+def leaves(batch: Any) -> list[Tensor]:
+    """The tensors, in the order that `map_tensors` visits them."""
+    if isinstance(batch, Tensor):
+        return [batch]
+    if isinstance(batch, dict):
+        batch = list(batch.values())
+    return [leaf for item in batch for leaf in leaves(item)] if isinstance(batch, (tuple, list)) else []
