@@ -1,0 +1,138 @@
+"""The settings of one behaviour."""
+
+from typing import Any, Literal
+
+from attrs import define
+
+from paceline.settings.fields import as_plain, setting
+from paceline.settings.hyperparameters import HYPERPARAMETERS
+from paceline.settings.parameters import SamplerSettings
+from paceline.settings.plugins import load_plugin
+
+
+@define(kw_only=True)
+class MemorySettings:
+    sequence_length: int = setting(64, "Steps in a training sequence; at most `batch_size`.", low=1)
+    memory_size: int = setting(128, "Numbers that the LSTM carries between steps; even.", low=2)
+
+
+@define(kw_only=True)
+class NetworkSettings:
+    normalize: bool = setting(False, "Scale vector observations by their running mean and variance.")
+    hidden_units: int | list[int] = setting(128, "Width of each layer, or a list with one width per layer.", low=1)
+    num_layers: int = setting(2, "Hidden layers; 0 counts as 1. A list of `hidden_units` overrides it.", low=0)
+    vis_encode_type: Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"] = setting(
+        "simple", "The encoder of image observations."
+    )
+    memory: MemorySettings | None = setting(None, "Gives the agent a memory.")
+    goal_conditioning_type: Literal["hyper", "none"] = setting(
+        "hyper", "`hyper` lets goal observations set the last layer's weights; `none` treats them like the rest."
+    )
+    deterministic: bool = setting(False, "Take the likeliest action instead of sampling. The export is the same.")
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        if isinstance(self.hidden_units, int):
+            return (self.hidden_units,) * max(1, self.num_layers)
+        return tuple(self.hidden_units)
+
+
+@define(kw_only=True)
+class RewardSignalSettings:
+    gamma: float = setting(0.99, "Discount per step. Nearer 1 looks further ahead.", low=0, high=1)
+    strength: float = setting(1.0, "Multiplies this signal's reward.")
+    network_settings: NetworkSettings = setting(NetworkSettings, "The signal's own network, which has no memory.")
+
+
+@define(kw_only=True)
+class CuriositySettings(RewardSignalSettings):
+    learning_rate: float = setting(3e-4, "Size of a gradient step of the prediction models.", low=0)
+    encoding_size: int | None = setting(None, "Old name of the signal's `hidden_units`.", low=1)
+
+
+@define(kw_only=True)
+class RNDSettings(RewardSignalSettings):
+    learning_rate: float = setting(1e-4, "Size of a gradient step of the predictor.", low=0)
+    encoding_size: int | None = setting(None, "Old name of the signal's `hidden_units`.", low=1)
+
+
+@define(kw_only=True)
+class GAILSettings(RewardSignalSettings):
+    demo_path: str = setting("", "A `.demo` file, or a folder of them.", required=True)
+    learning_rate: float = setting(3e-4, "Size of a gradient step of the discriminator.", low=0)
+    encoding_size: int | None = setting(None, "Old name of the signal's `hidden_units`.", low=1)
+    use_actions: bool = setting(False, "Imitate the recorded actions as well as the states they reach.")
+    use_vail: bool = setting(False, "Give the discriminator a noisy bottleneck: steadier but slower.")
+
+
+REWARD_SIGNALS: dict[str, type] = {
+    "extrinsic": RewardSignalSettings,
+    "curiosity": CuriositySettings,
+    "gail": GAILSettings,
+    "rnd": RNDSettings,
+}
+
+
+@define(kw_only=True)
+class CloningSettings:
+    demo_path: str = setting("", "A `.demo` file, or a folder of them.", required=True)
+    steps: int = setting(0, "Steps over which cloning fades out. 0 keeps it on.", low=0)
+    strength: float = setting(1.0, "Cloning's learning rate, as a multiple of the trainer's.", low=0)
+    samples_per_update: int = setting(0, "Most recorded steps used in one pass. 0 uses all.", low=0)
+    num_epoch: int | None = setting(None, "Passes over the recordings in one update. Null means 3.", low=0)
+    batch_size: int | None = setting(None, "Recorded steps in one gradient step. Null means the trainer's.", low=0)
+
+
+@define(kw_only=True)
+class SelfPlaySettings:
+    save_steps: int = setting(20000, "Steps between snapshots of the policy.", low=1)
+    team_change: int = setting(
+        lambda self: 5 * self.save_steps, "Steps before another team learns.", low=1, follows="5 × `save_steps`"
+    )
+    swap_steps: int = setting(2000, "Opponent steps between changes of opponent.", low=1)
+    window: int = setting(10, "Snapshots kept as opponents.", low=1)
+    play_against_latest_model_ratio: float = setting(0.5, "Chance, 0 to 1, that the opponent is the current policy.")
+    initial_elo: float = setting(1200.0, "The starting rating.")
+
+
+@define(kw_only=True)
+class EvaluationSettings:
+    interval: int = setting(50000, "Steps between evaluations.", low=1)
+    episodes: int = setting(20, "Episodes in one evaluation.", low=1)
+    deterministic: bool = setting(False, "Take the likeliest action instead of sampling.")
+    environment_parameters: dict[str, SamplerSettings] = setting(dict, "Numbers or samplers that apply in evaluation.")
+
+
+def hyperparameters_of(trainer_type: str) -> type:
+    return HYPERPARAMETERS.get(trainer_type) or load_plugin(trainer_type).Hyperparameters
+
+
+@define(kw_only=True)
+class BehaviorSettings:
+    trainer_type: str = setting("ppo", "The algorithm: `ppo`, `sac`, `poca` or a plug-in's name.")
+    recipe: Literal["efficient"] | None = setting(None, "A tuned set of defaults. Keys that you write beat it.")
+    hyperparameters: Any = setting(
+        lambda self: hyperparameters_of(self.trainer_type)(), "The algorithm's settings.", follows="its type's defaults"
+    )
+    network_settings: NetworkSettings = setting(NetworkSettings, "The shape of the actor and critic.")
+    reward_signals: dict[str, RewardSignalSettings] = setting(
+        lambda: {"extrinsic": RewardSignalSettings()}, "What is rewarded: `extrinsic`, `curiosity`, `gail`, `rnd`."
+    )
+    max_steps: int = setting(500000, "Steps to train for. A step is one decision of one agent.", low=0)
+    time_horizon: int = setting(64, "Most steps of one agent in a trajectory.", low=1)
+    summary_freq: int = setting(50000, "Steps between console lines and TensorBoard points.", low=1)
+    checkpoint_interval: int = setting(500000, "Steps between checkpoints.", low=1)
+    keep_checkpoints: int = setting(5, "Checkpoints to keep. 0 or less keeps all.")
+    even_checkpoints: bool = setting(False, "Set the interval to `max_steps` divided by `keep_checkpoints`.")
+    init_path: str | None = setting(None, "A `.pt` checkpoint to start from.")
+    threaded: bool = setting(True, "Let the game play on during updates. `false` pauses it for each.")
+    self_play: SelfPlaySettings | None = setting(None, "Play against earlier policies. `{}` takes the defaults.")
+    behavioral_cloning: CloningSettings | None = setting(None, "Also learn to copy recorded actions.")
+    evaluation: EvaluationSettings | None = setting(None, "Score the policy now and then, and keep the best.")
+
+    def __attrs_post_init__(self) -> None:
+        if self.even_checkpoints and self.keep_checkpoints > 0:
+            self.checkpoint_interval = max(1, self.max_steps // self.keep_checkpoints)
+
+    def as_dict(self) -> dict[str, Any]:
+        return as_plain(self)

@@ -1,0 +1,60 @@
+"""The `hyperparameters` block of each built-in algorithm."""
+
+from typing import Literal
+
+from attrs import define
+
+from paceline.settings.fields import setting
+
+Schedule = Literal["linear", "constant"]
+
+
+@define(kw_only=True)
+class OnPolicyHyperparameters:
+    batch_size: int = setting(1024, "Steps in one gradient step.", low=1)
+    buffer_size: int = setting(10240, "Steps gathered for one update; at least `batch_size`.", low=1)
+    learning_rate: float = setting(3e-4, "Size of a gradient step.", low=0)
+    beta: float = setting(0.005, "Weight of the entropy bonus. More keeps the agent exploring for longer.", low=0)
+    epsilon: float = setting(0.2, "How far one update may move the policy.", above=0)
+    lambd: float = setting(0.95, "Lambda of GAE. Lower trusts the critic, higher trusts the rewards.", low=0, high=1)
+    num_epoch: int = setting(3, "Passes over the buffer in one update.", low=1)
+    learning_rate_schedule: Schedule = setting("linear", "`linear` lowers the rate to nearly zero at `max_steps`.")
+    beta_schedule: Schedule = setting(
+        lambda self: self.learning_rate_schedule, "`linear` lowers `beta` likewise.", follows="`learning_rate_schedule`"
+    )
+    epsilon_schedule: Schedule = setting(
+        lambda self: self.learning_rate_schedule, "`linear` takes `epsilon` to 0.1.", follows="`learning_rate_schedule`"
+    )
+    clip_value_loss: bool = setting(False, "Also hold value estimates within `epsilon` of their old values.")
+
+
+@define(kw_only=True)
+class PPOHyperparameters(OnPolicyHyperparameters):
+    shared_critic: bool = setting(False, "Let the critic use the actor's layers. Saves time with cameras.")
+
+
+@define(kw_only=True)
+class POCAHyperparameters(OnPolicyHyperparameters):
+    pass
+
+
+@define(kw_only=True)
+class SACHyperparameters:
+    batch_size: int = setting(128, "Steps in one gradient step.", low=1)
+    buffer_size: int = setting(50000, "Steps kept for replay; at least `batch_size`.", low=1)
+    learning_rate: float = setting(3e-4, "Size of a gradient step.", low=0)
+    learning_rate_schedule: Schedule = setting("constant", "`linear` lowers the rate to nearly zero at `max_steps`.")
+    buffer_init_steps: int = setting(0, "Steps to gather before the first update.", low=0)
+    tau: float = setting(0.005, "How fast the target network follows the critic.", above=0, high=1)
+    steps_per_update: float = setting(1.0, "Steps played for each gradient step.", above=0)
+    save_replay_buffer: bool = setting(False, "Save the replay buffer with checkpoints, and load it on `--resume`.")
+    init_entcoef: float = setting(1.0, "Starting weight of the entropy bonus.", above=0)
+    reward_signal_steps_per_update: float = setting(
+        lambda self: self.steps_per_update,
+        "Steps played for each gradient step of curiosity, GAIL or RND.",
+        above=0,
+        follows="`steps_per_update`",
+    )
+
+
+HYPERPARAMETERS: dict[str, type] = {"ppo": PPOHyperparameters, "poca": POCAHyperparameters, "sac": SACHyperparameters}
