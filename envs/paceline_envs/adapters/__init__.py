@@ -1,0 +1,1 @@
+"""Bridges between the Env protocol and Gymnasium, PettingZoo and mlagents-envs."""

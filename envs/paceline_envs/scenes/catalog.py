@@ -1,0 +1,20 @@
+"""The built-in scenes by name."""
+
+from paceline_envs.errors import PacelineError
+from paceline_envs.scenes.scene import Scene
+from paceline_envs.scenes.solo import Ball, Camera, Hallway, Picker, Rays, Vault, Walker
+from paceline_envs.scenes.teams import Duel, Penalty, Sacrifice, Squad
+
+SCENES: dict[str, type[Scene]] = {
+    scene.__name__.lower(): scene
+    for scene in (Ball, Walker, Rays, Camera, Hallway, Picker, Vault, Squad, Sacrifice, Duel, Penalty)
+}
+
+
+def find_scenes(names: str) -> list[type[Scene]]:
+    """The scenes of a comma-separated list, each once."""
+    wanted = dict.fromkeys(name.strip().lower() for name in names.split(","))
+    for name in wanted:
+        if name not in SCENES:
+            raise PacelineError(f"There is no built-in scene named {name!r}. Choose from: {', '.join(SCENES)}.")
+    return [SCENES[name] for name in wanted]
