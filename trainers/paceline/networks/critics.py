@@ -1,0 +1,106 @@
+"""Value networks: of one agent, and of a group for MA-POCA."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from paceline.networks.attention import HEADS, Attention, attention_dense
+from paceline.networks.body import Body, SensorEncoder
+from paceline.networks.layers import Stack, concat, dense
+from paceline.networks.memory import Memory, remember
+from paceline.networks.normalizer import Normalizers
+from paceline.settings import NetworkSettings
+from paceline_envs.errors import PacelineError
+from paceline_envs.specs import BehaviorSpec, SensorSpec
+
+
+class ValueHeads(nn.Module):
+    """One head per reward signal, stacked into a single layer. Gives [N, signals, outputs]."""
+
+    def __init__(self, input_size: int, signals: int, outputs: int = 1) -> None:
+        super().__init__()
+        self.signals, self.outputs = signals, outputs
+        heads = [dense(input_size, outputs, "xavier").weight.detach() for _ in range(signals)]
+        self.weight = nn.Parameter(torch.cat(heads))
+        self.bias = nn.Parameter(torch.zeros(signals * outputs))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return functional.linear(features, self.weight, self.bias).reshape(-1, self.signals, self.outputs)
+
+
+class Critic(nn.Module):
+    def __init__(
+        self,
+        sensors: Sequence[SensorSpec],
+        settings: NetworkSettings,
+        signals: int,
+        normalizers: Normalizers,
+        extra_size: int = 0,
+        outputs: int = 1,
+        layer_norm: bool = False,
+    ) -> None:
+        super().__init__()
+        self.body = Body(sensors, settings, extra_size, normalizers, layer_norm)
+        self.heads = ValueHeads(self.body.output_size, signals, outputs)
+        self.memory_size = self.body.memory_size
+
+    def forward(
+        self, observations: Sequence[Tensor], extra: Tensor | None = None, memory: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        features, memories = self.body(observations, extra, memory)
+        return self.heads(features), memories
+
+
+class GroupCritic(nn.Module):
+    """One network for a group's value and for a member's counterfactual baseline. Member 0 is the agent itself."""
+
+    largest_group: Tensor
+
+    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, signals: int, normalizers: Normalizers) -> None:
+        super().__init__()
+        width = settings.widths[0]
+        if width % HEADS:
+            raise PacelineError(
+                f"trainer_type poca splits hidden_units among {HEADS} attention heads, and {width} does not divide. "
+                f"Use {width + -width % HEADS}."
+            )
+        self.normalizers = normalizers
+        self.encoder = SensorEncoder(spec.sensors, settings)
+        self.observed = attention_dense(self.encoder.output_size, width, width)
+        self.acted = attention_dense(self.encoder.output_size + spec.actions.flat_size, width, width)
+        self.attention = Attention(width)
+        self.trunk = Stack(width, settings.widths, gain=math.sqrt(0.125 / width))
+        self.memory_size = settings.memory.memory_size if settings.memory else 0
+        self.memory = Memory(self.trunk.output_size, self.memory_size) if self.memory_size else None
+        self.heads = ValueHeads((self.memory_size // 2 or self.trunk.output_size) + 1, signals)
+        self.register_buffer("largest_group", torch.ones(()))
+
+    def note_group_size(self, members: int) -> None:
+        self.largest_group.clamp_(min=members)
+
+    def encode(self, observations: Sequence[Tensor]) -> Tensor:
+        """Observations of [N, members, *shape] become [N, members, E]. Absent members need finite values."""
+        parts, _ = self.encoder(self.normalizers([sensor.flatten(0, 1) for sensor in observations]))
+        return concat(parts).reshape(*observations[0].shape[:2], self.encoder.output_size)
+
+    def value(self, encoded: Tensor, present: Tensor, memory: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        return self._estimate(self.observed(encoded), present, memory)
+
+    def baseline(
+        self, encoded: Tensor, actions: Tensor, present: Tensor, memory: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The value given what the mates did, but not what member 0 did."""
+        if encoded.shape[1] == 1:
+            return self.value(encoded, present, memory)
+        own, mates = encoded.split([1, encoded.shape[1] - 1], 1)
+        members = torch.cat([self.observed(own), self.acted(torch.cat([mates, actions[:, 1:]], 2))], 1)
+        return self._estimate(members, present, memory)
+
+    def _estimate(self, members: Tensor, present: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor]:
+        pooled = self.attention(functional.silu(members), present)
+        features, memories = remember(self.memory, self.trunk(pooled), memory)
+        fullness = present.sum(1, keepdim=True) * (2 / self.largest_group) - 1
+        return self.heads(torch.cat([features, fullness], 1)).squeeze(2), memories

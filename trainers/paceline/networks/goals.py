@@ -1,0 +1,31 @@
+"""A dense layer whose weights are generated from the goal."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from paceline.networks.graph import Graph
+from paceline.networks.layers import Stack, dense, layer_norm
+
+
+class GoalLayer(nn.Module):
+    def __init__(self, inputs: int, outputs: int, goal_size: int) -> None:
+        super().__init__()
+        self.inputs, self.outputs = inputs, outputs
+        self.bias = nn.Parameter(torch.zeros(outputs))
+        self.stack = Stack(goal_size, (outputs, outputs))
+        self.generator = dense(outputs, inputs * outputs)
+        bound = 1 / math.sqrt(inputs * outputs)
+        nn.init.uniform_(self.generator.weight, -bound, bound)
+
+    def forward(self, values: Tensor, goal: Tensor) -> Tensor:
+        weights = self.generator(layer_norm(self.stack(goal))).reshape(-1, self.inputs, self.outputs)
+        return (values.unsqueeze(1) @ weights).squeeze(1) + self.bias
+
+    def emit(self, graph: Graph, values: str, goal: str) -> str:
+        code = graph.layer_norm(self.stack.emit(graph, goal), 1)
+        weights = graph.dense(code, self.generator.weight, self.generator.bias)
+        weights = graph.reshape(weights, -1, self.inputs, self.outputs)
+        product = graph.add("MatMul", graph.add("Unsqueeze", values, axes=[1]), weights)
+        return graph.add("Add", graph.add("Squeeze", product, axes=[1]), self.bias)

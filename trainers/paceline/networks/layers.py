@@ -1,0 +1,71 @@
+"""Dense layers with their initial weights, and small functions that several networks share."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from paceline.networks.graph import Graph
+
+EPSILON = 1e-7
+
+
+def dense(
+    inputs: int, outputs: int, init: Literal["kaiming", "xavier", "normal"] = "kaiming", gain: float = 1.0
+) -> nn.Linear:
+    """`kaiming` has the deviation gain / sqrt(inputs), `normal` the deviation gain, and `xavier` is uniform."""
+    layer = nn.Linear(inputs, outputs)
+    if init == "xavier":
+        nn.init.xavier_uniform_(layer.weight, gain)
+    else:
+        nn.init.normal_(layer.weight, std=gain / math.sqrt(inputs) if init == "kaiming" else gain)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def layer_norm(values: Tensor) -> Tensor:
+    return functional.layer_norm(values, values.shape[-1:])
+
+
+def concat(parts: Sequence[Tensor], axis: int = 1) -> Tensor:
+    """`torch.cat` without the copy of a single part."""
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts), axis)
+
+
+def split(values: Tensor, sizes: Sequence[int]) -> list[Tensor]:
+    """Columns by width, with no operation to trace when there is one part."""
+    return [values] if len(sizes) == 1 else list(values.split(list(sizes), 1))
+
+
+def masked_mean(values: Tensor, real: Tensor) -> Tensor:
+    """The mean of [N] or [N, k] values over the real rows and all columns; 0 if no row is real."""
+    weights = real / (real.sum().clamp(min=1) * math.prod(values.shape[1:]))
+    return (values * (weights if values.dim() == 1 else weights.unsqueeze(1))).sum()
+
+
+class Stack(nn.Module):
+    """Dense layers, each followed by swish."""
+
+    def __init__(self, inputs: int, widths: Sequence[int], gain: float = 1.0, normed: bool = False) -> None:
+        super().__init__()
+        sizes = [inputs, *widths]
+        self.layers = nn.ModuleList(dense(before, after, gain=gain) for before, after in zip(sizes, widths))
+        self.output_size = sizes[-1]
+        self.normed = normed
+
+    def activate(self, values: Tensor) -> Tensor:
+        return functional.silu(layer_norm(values) if self.normed else values)
+
+    def forward(self, values: Tensor) -> Tensor:
+        for layer in self.layers:
+            values = self.activate(layer(values))
+        return values
+
+    def emit(self, graph: Graph, values: str) -> str:
+        for layer in self.layers:
+            assert isinstance(layer, nn.Linear) and not self.normed, "only critics norm their layers"
+            values = graph.swish(graph.dense(values, layer.weight, layer.bias))
+        return values

@@ -1,0 +1,62 @@
+"""One LSTM layer. Its memory vector is [hidden, cell]."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from paceline.networks.graph import Graph
+
+
+def _gate_weights(inputs: int, units: int) -> nn.Parameter:
+    return nn.Parameter(torch.cat([nn.init.xavier_uniform_(torch.empty(units, inputs)) for _ in range(4)]))
+
+
+def _onnx_order(gates: Tensor) -> Tensor:
+    entry, forget, candidate, output = gates.chunk(4)
+    return torch.cat([entry, output, forget, candidate]).unsqueeze(0)
+
+
+class Memory(nn.Module):
+    """Unrolled by hand, which lets an update be traced and gives the memory after every step."""
+
+    def __init__(self, inputs: int, memory_size: int) -> None:
+        super().__init__()
+        self.inputs, self.units = inputs, memory_size // 2
+        forget_only = torch.tensor([0.0, 1.0, 0.0, 0.0]).repeat_interleave(self.units)
+        self.weight_ih = _gate_weights(inputs, self.units)
+        self.weight_hh = _gate_weights(self.units, self.units)
+        self.bias_ih = nn.Parameter(forget_only)
+        self.bias_hh = nn.Parameter(forget_only.clone())
+
+    def forward(self, rows: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows are one sequence per row of `memory`, end to end."""
+        driven = functional.linear(rows, self.weight_ih, self.bias_ih + self.bias_hh)
+        recurrent = self.weight_hh.T
+        hidden, cell = memory.chunk(2, 1)
+        hiddens, cells = [], []
+        for step in driven.reshape(len(memory), -1, 4 * self.units).unbind(1):
+            entry, forget, candidate, output = torch.addmm(step, hidden, recurrent).chunk(4, 1)
+            cell = forget.sigmoid() * cell + entry.sigmoid() * candidate.tanh()
+            hidden = output.sigmoid() * cell.tanh()
+            hiddens.append(hidden)
+            cells.append(cell)
+        features = torch.stack(hiddens, 1).flatten(0, 1)
+        return features, torch.cat([features, torch.stack(cells, 1).flatten(0, 1)], 1)
+
+    def emit(self, graph: Graph, rows: str, memory: str) -> tuple[str, str]:
+        """One step, with memories as [1, batch, size]. The shuffling of axes is the form that Barracuda expects."""
+        sequence = graph.add("Transpose", graph.reshape(rows, -1, 1, self.inputs), perm=[1, 0, 2])
+        start = graph.split(memory, [self.units, self.units], axis=2)
+        bias = torch.cat([_onnx_order(self.bias_ih), _onnx_order(self.bias_hh)], 1)
+        weights = _onnx_order(self.weight_ih), _onnx_order(self.weight_hh), bias
+        outputs, *end = graph.add_many("LSTM", 3, sequence, *weights, "", *start, hidden_size=self.units)
+        features = graph.add("Transpose", graph.add("Squeeze", outputs, axes=[1]), perm=[1, 0, 2])
+        return graph.reshape(features, -1, self.units), graph.concat(end, axis=2)
+
+
+def remember(layer: Memory | None, rows: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The rows after the memory layer, if the network has one, and the memory after each."""
+    if layer is None:
+        return rows, rows.new_zeros(len(rows), 0)
+    assert memory is not None, "a recurrent network needs each sequence's starting memory"
+    return layer(rows, memory)

@@ -1,0 +1,75 @@
+"""Running means and deviations of vector observations."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from paceline.networks.graph import Graph
+from paceline_envs.specs import SensorSpec
+
+LIMIT = 5.0
+
+
+class Normalizer(nn.Module):
+    """The sums are float64, so that late batches still count. `center` and `scale` are derived from them."""
+
+    count: Tensor
+    mean: Tensor
+    squares: Tensor
+    center: Tensor
+    scale: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.ones((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
+        self.register_buffer("squares", torch.ones(size, dtype=torch.float64))
+        self.register_buffer("center", torch.zeros(size))
+        self.register_buffer("scale", torch.ones(size))
+
+    @torch.no_grad()
+    def update(self, rows: Tensor) -> None:
+        # One infinite observation would otherwise spoil the sums for good.
+        deviations = (rows.to(self.mean.device) - self.mean).nan_to_num_(0.0, 0.0, 0.0)
+        total = deviations.sum(0)
+        self.count += len(rows)
+        shift = total / self.count
+        self.mean += shift
+        self.squares += deviations.square_().sum(0) - shift * total
+        self.derive()
+
+    def derive(self) -> None:
+        self.center.copy_(self.mean)
+        self.scale.copy_((self.count / self.squares).sqrt_())
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return ((rows - self.center) * self.scale).clamp(-LIMIT, LIMIT)
+
+    def emit(self, graph: Graph, rows: str) -> str:
+        scaled = graph.add("Mul", graph.add("Sub", rows, self.center), self.scale)
+        return graph.add("Clip", scaled, min=-LIMIT, max=LIMIT)
+
+
+class Normalizers(nn.Module):
+    """One normaliser per vector sensor, as a child named by the sensor's index. Actor and critics share them."""
+
+    def __init__(self, sensors: Sequence[SensorSpec], enabled: bool) -> None:
+        super().__init__()
+        self.by_sensor = {
+            index: Normalizer(sensor.shape[0])
+            for index, sensor in enumerate(sensors)
+            if enabled and sensor.kind == "vector"
+        }
+        for index, normalizer in self.by_sensor.items():
+            self.add_module(str(index), normalizer)
+
+    def update(self, observations: Sequence[Tensor]) -> None:
+        for index, normalizer in self.by_sensor.items():
+            normalizer.update(observations[index])
+
+    def forward(self, observations: Sequence[Tensor]) -> list[Tensor]:
+        return [self.by_sensor[i](rows) if i in self.by_sensor else rows for i, rows in enumerate(observations)]
+
+    def emit(self, graph: Graph, names: Sequence[str]) -> list[str]:
+        return [self.by_sensor[i].emit(graph, rows) if i in self.by_sensor else rows for i, rows in enumerate(names)]
