@@ -1,0 +1,40 @@
+"""Messages over a pair of pipes. Threads do the reading and writing, so neither side ever blocks on the other."""
+
+import contextlib
+import pickle
+import queue
+import threading
+from collections.abc import Callable
+from typing import IO, Any
+
+
+class Link:
+    """`on_message` runs on the reading thread, and gets None when the other side has gone."""
+
+    def __init__(self, incoming: IO[bytes], outgoing: IO[bytes], on_message: Callable[[Any], None]) -> None:
+        self.outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.writer = threading.Thread(target=self._write, args=[outgoing], daemon=True)
+        self.writer.start()
+        threading.Thread(target=self._read, args=[incoming, on_message], daemon=True).start()
+
+    def send(self, message: Any) -> None:
+        self.outbox.put(message)
+
+    def close(self) -> None:
+        """Hang up once everything sent has been written."""
+        self.outbox.put(None)
+
+    def _write(self, outgoing: IO[bytes]) -> None:
+        with contextlib.suppress(OSError), outgoing:
+            while (message := self.outbox.get()) is not None:
+                pickle.dump(message, outgoing, pickle.HIGHEST_PROTOCOL)
+                outgoing.flush()
+
+    @staticmethod
+    def _read(incoming: IO[bytes], on_message: Callable[[Any], None]) -> None:
+        try:
+            with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError), incoming:
+                while True:
+                    on_message(pickle.load(incoming))
+        finally:
+            on_message(None)

@@ -1,0 +1,59 @@
+"""The main function of a worker process, which hears the learner on standard input and answers on standard output."""
+
+import logging
+import os
+import pickle
+import signal
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from paceline.rollout.link import Link
+from paceline.rollout.messages import Note, Orders
+from paceline.rollout.worker import Worker
+
+GRACE_SECONDS = 5.0  # for the game to close, once the learner has hung up
+
+
+class NoteHandler(logging.Handler):
+    def __init__(self, post: Callable[[Any], None]) -> None:
+        super().__init__()
+        self.post = post
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.post(Note(record.levelno, record.getMessage()))
+
+
+def forward_logs(post: Callable[[Any], None], debug: bool) -> None:
+    """Log through the learner, which owns the console."""
+    for name in "paceline", "paceline_envs":
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [NoteHandler(post)], False
+        logger.setLevel(logging.DEBUG if debug else logging.INFO)
+
+
+def main() -> None:
+    # A service manager signals every process at once. The learner saves first, and then hangs up.
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, lambda *_: None)
+    # Move the pipes aside, so that an environment that prints or reads cannot disturb them.
+    incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    try:
+        plan = pickle.load(incoming)
+    except EOFError:
+        return
+
+    def hear(orders: Orders | None) -> None:
+        worker.deliver(orders)
+        if orders is None:
+            threading.Timer(GRACE_SECONDS, os._exit, [1]).start()
+
+    worker = Worker(plan, lambda message: link.send(message))
+    link = Link(incoming, outgoing, hear)
+    forward_logs(link.send, plan.debug)
+    worker.run()
+    link.close()
+    link.writer.join()
+    os._exit(0)  # interpreter shutdown would wait on the thread that is reading the pipe
