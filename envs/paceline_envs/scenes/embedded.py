@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from paceline_envs.adapters.common import LocalEnv
 from paceline_envs.env import Actions, Sampler, Statistic, Steps
 from paceline_envs.options import EnvOptions
 from paceline_envs.scenes.catalog import find_scenes
@@ -76,29 +77,22 @@ class EmbeddedScene:
         return request
 
 
-class EmbeddedEnv:
-    """Scenes stepped side by side. The work happens in `receive`."""
+class EmbeddedEnv(LocalEnv):
+    """Scenes stepped side by side."""
 
     def __init__(self, scenes: Sequence[Scene]) -> None:
         first_ids = np.cumsum([0, *(scene.count for scene in scenes)]).tolist()
         self._parts = [EmbeddedScene(scene, first_id) for scene, first_id in zip(scenes, first_ids)]
-        self._actions: Sequence[Actions] | None = None  # None asks for a restart
         self._statistics: list[Statistic] = []
 
-    def reset(self) -> None:
-        self._actions = None
+    def start(self) -> list[Steps]:
+        return [steps for part in self._parts for steps in part.start()]
 
-    def receive(self, timeout: float) -> list[Steps]:
+    def step(self, actions: Sequence[Actions]) -> list[Steps]:
         request: list[Steps] = []
         for part in self._parts:
-            if self._actions is None:
-                request += part.start()
-            else:
-                request += part.step(self._actions[len(request) :][: len(part.deciding)], self._statistics)
+            request += part.step(actions[len(request) :][: len(part.deciding)], self._statistics)
         return request
-
-    def send(self, actions: Sequence[Actions]) -> None:
-        self._actions = actions
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         for part in self._parts:
