@@ -1,0 +1,1 @@
+"""The bridge to Unity's ML-Agents package: its protocol, its builds and its recordings."""
