@@ -1,0 +1,19 @@
+"""From a config's `reward_signals` to the signals themselves."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from paceline.acceleration.device import Tuning
+from paceline.rewards.extrinsic import Extrinsic
+from paceline.rewards.signal import RewardSignal
+from paceline_envs.specs import BehaviorSpec
+
+
+def build_signals(
+    settings: Mapping[str, Any], spec: BehaviorSpec, squashed: bool, tuning: Tuning
+) -> list[RewardSignal]:
+    """In the config's order. `squashed` says that continuous actions are learned as sent, as in SAC."""
+    builders: dict[str, Callable[[Any], RewardSignal]] = {
+        "extrinsic": Extrinsic,
+    }
+    return [builders[name](signal) for name, signal in settings.items()]
