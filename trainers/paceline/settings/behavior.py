@@ -1,5 +1,7 @@
 """The settings of one behaviour."""
 
+# ruff: noqa: RUF009 (`setting` returns an attrs field)
+
 from typing import Any, Literal
 
 from attrs import define
@@ -58,7 +60,7 @@ class RNDSettings(RewardSignalSettings):
 
 @define(kw_only=True)
 class GAILSettings(RewardSignalSettings):
-    demo_path: str = setting("", "A `.demo` file, or a folder of them.", required=True)
+    demo_path: str = setting("", "A `.demo` file, or a folder of them.", required=True, path=True)
     learning_rate: float = setting(3e-4, "Size of a gradient step of the discriminator.", low=0)
     encoding_size: int | None = setting(None, "Old name of the signal's `hidden_units`.", low=1)
     use_actions: bool = setting(False, "Imitate the recorded actions as well as the states they reach.")
@@ -75,7 +77,7 @@ REWARD_SIGNALS: dict[str, type] = {
 
 @define(kw_only=True)
 class CloningSettings:
-    demo_path: str = setting("", "A `.demo` file, or a folder of them.", required=True)
+    demo_path: str = setting("", "A `.demo` file, or a folder of them.", required=True, path=True)
     steps: int = setting(0, "Steps over which cloning fades out. 0 keeps it on.", low=0)
     strength: float = setting(1.0, "Cloning's learning rate, as a multiple of the trainer's.", low=0)
     samples_per_update: int = setting(0, "Most recorded steps used in one pass. 0 uses all.", low=0)
@@ -124,7 +126,7 @@ class BehaviorSettings:
     checkpoint_interval: int = setting(500000, "Steps between checkpoints.", low=1)
     keep_checkpoints: int = setting(5, "Checkpoints to keep. 0 or less keeps all.")
     even_checkpoints: bool = setting(False, "Set the interval to `max_steps` divided by `keep_checkpoints`.")
-    init_path: str | None = setting(None, "A `.pt` checkpoint to start from.")
+    init_path: str | None = setting(None, "A `.pt` checkpoint to start from.", path=True)
     threaded: bool = setting(True, "Let the game play on during updates. `false` pauses it for each.")
     self_play: SelfPlaySettings | None = setting(None, "Play against earlier policies. `{}` takes the defaults.")
     behavioral_cloning: CloningSettings | None = setting(None, "Also learn to copy recorded actions.")

@@ -15,6 +15,7 @@ class About:
     required: bool = False
     follows: str | None = None  # the default in words, where it is worked out from other settings
     flag: str | None = None  # where the flag is not named after the key
+    path: bool = False  # may have been written on another system
 
     def admits(self, number: float) -> bool:
         return (

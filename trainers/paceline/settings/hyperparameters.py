@@ -1,5 +1,7 @@
 """The `hyperparameters` block of each built-in algorithm."""
 
+# ruff: noqa: RUF009 (`setting` returns an attrs field)
+
 from typing import Literal
 
 from attrs import define

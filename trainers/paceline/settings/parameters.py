@@ -1,5 +1,7 @@
 """Environment parameters: samplers, lessons and what ends a lesson."""
 
+# ruff: noqa: RUF009 (`setting` returns an attrs field)
+
 from typing import TYPE_CHECKING, Literal
 
 from attrs import asdict, define

@@ -1,5 +1,7 @@
 """The settings of a whole run."""
 
+# ruff: noqa: RUF009 (`setting` returns an attrs field)
+
 import copy
 import logging
 import os
@@ -23,7 +25,7 @@ MAX_SEED = 2**31 - 2**16  # Unity's seeds are int32, and each player and sampler
 @define(kw_only=True)
 class CheckpointSettings:
     run_id: str = setting("ppo", "The name of the run's folder.")
-    results_dir: str = setting("results", "The folder that holds all runs.")
+    results_dir: str = setting("results", "The folder that holds all runs.", path=True)
     resume: bool = setting(False, "Carry on from the run's last checkpoint.")
     force: bool = setting(False, "Start again, deleting the files of an earlier run with this id.")
     initialize_from: str | None = setting(None, "Start from the weights of this run in the same results folder.")
@@ -43,6 +45,7 @@ class EnvSettings:
         "A build, `builtin:SCENE`, `gym:ID`, `pettingzoo:MODULE` or `python:MODULE:FACTORY`. "
         "Without one, wait for the Editor.",
         flag="--env",
+        path=True,
     )
     env_args: list[str] | None = setting(None, "Arguments for the build. The flag takes the rest of the line.")
     base_port: int = setting(5005, "Player i uses this port + i. The Editor always uses 5004.", low=0, high=65535)
