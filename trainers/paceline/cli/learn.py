@@ -1,0 +1,46 @@
+"""`mlagents-learn` and `paceline learn`."""
+
+import argparse
+import logging
+import sys
+from contextlib import nullcontext, redirect_stdout
+
+from paceline import __version__
+from paceline.cli.flags import add_flags, typed_flags
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [CONFIG] [flags]"
+    parser.add_argument("config", nargs="?", metavar="CONFIG", help="A YAML config. Flags beat its values.")
+    parser.add_argument("--check", action="store_true", help="Validate and print the settings, without training.")
+    parser.add_argument("--deterministic", action="store_true", help="Take the likeliest actions instead of sampling.")
+    parser.add_argument("--debug", action="store_true", help="Log more detail.")
+    parser.add_argument("--version", action="version", version=f"paceline {__version__}")
+    for flag in ("--torch", "--tensorflow"):
+        parser.add_argument(flag, action="store_true", help=argparse.SUPPRESS)
+    add_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> int | None:
+    import yaml
+
+    from paceline.run.logs import configure_logging
+    from paceline.settings.reader import read_settings
+
+    # With --check, standard output holds only the settings, so that it can be saved as a config.
+    with redirect_stdout(sys.stderr) if arguments.check else nullcontext():
+        if arguments.torch or arguments.tensorflow:
+            logger.warning("--torch and --tensorflow have no effect: training always uses PyTorch.")
+        settings = read_settings(arguments.config, typed_flags(arguments), require_files=not arguments.check)
+    if arguments.check:
+        is_unicode = (sys.stdout.encoding or "").lower().startswith("utf")
+        print(yaml.safe_dump(settings.as_dict(), sort_keys=False, allow_unicode=is_unicode), end="")
+        return None
+    configure_logging(settings.debug)
+
+    from paceline.run.launch import train
+
+    train(settings)
+    return None

@@ -1,0 +1,233 @@
+"""Fills the attrs classes from Blocks. A faulty key is noted and takes its default, so that reading goes on."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, get_args, get_origin
+
+import attrs
+import cattrs
+import yaml
+
+from paceline.settings import behavior, parameters, run, values
+from paceline.settings.checks import check_block
+from paceline.settings.fields import about, keys_of
+from paceline.settings.hyperparameters import HYPERPARAMETERS
+from paceline.settings.names import nearest
+from paceline.settings.plugins import plugin_names
+from paceline.settings.problems import Block, Place, Problems, located
+from paceline.settings.recipes import RECIPES
+from paceline_envs.errors import PacelineError
+
+MAX_KEYS_READ = 100_000  # default_settings counts once for each behaviour
+
+# ML-Agents ignores unknown keys in these blocks, so configs that have some must keep working.
+LENIENT = (
+    behavior.NetworkSettings,
+    behavior.MemorySettings,
+    behavior.SelfPlaySettings,
+    behavior.CloningSettings,
+    parameters.CompletionCriteria,
+    parameters.ParameterSettings,
+    parameters.SamplerSettings,
+    run.TorchSettings,
+)
+# Where a key belongs, for one that is found elsewhere.
+HOMES = {
+    "at the top level": run.RunSettings,
+    "directly under a behaviour's name": behavior.BehaviorSettings,
+    **{f"under the hyperparameters of {name}": block for name, block in HYPERPARAMETERS.items()},
+    "under network_settings": behavior.NetworkSettings,
+    "under network_settings.memory": behavior.MemorySettings,
+    "under a reward signal": behavior.RewardSignalSettings,
+    "under self_play": behavior.SelfPlaySettings,
+    "under env_settings": run.EnvSettings,
+    "under engine_settings": run.EngineSettings,
+    "under checkpoint_settings": run.CheckpointSettings,
+}
+
+
+class BlockReader:
+    def __init__(self, problems: Problems) -> None:
+        self.problems = problems
+        self.keys_read = 0
+        self.converter = cattrs.Converter(detailed_validation=False)
+        by_predicate, by_type = self.converter.register_structure_hook_func, self.converter.register_structure_hook
+        by_predicate(attrs.has, self.block)
+        by_predicate(lambda kind: get_origin(kind) is list, self.list_of)
+        by_predicate(lambda kind: get_origin(kind) is dict, lambda value, kind: self.named(value, get_args(kind)[1]))
+        by_predicate(lambda kind: get_origin(kind) is Literal, lambda value, kind: _literal(value, get_args(kind)))
+        by_predicate(lambda kind: kind is Any, lambda value, _: _untyped(value))
+        by_type(int, lambda value, _: values.to_int(value))
+        by_type(float, lambda value, _: values.to_float(value))
+        by_type(bool, lambda value, _: values.to_bool(value))
+        by_type(str, lambda value, _: values.to_text(value))
+        by_type(int | list[int], self.widths)
+        by_type(parameters.SamplerSettings, self.sampler)
+
+    def read(self, block: Block, key: str, kind: Any) -> Any:
+        """The value of one key, or NOTHING if it is at fault."""
+        self.keys_read += 1
+        if self.keys_read > MAX_KEYS_READ:
+            self.problems.stop(block.place, f"With default_settings applied, a config may set {MAX_KEYS_READ:,} keys.")
+        try:
+            return self.converter.structure(block[key], kind)
+        except (ValueError, TypeError) as error:
+            self.problems.error(block.at(key), str(error))
+            return attrs.NOTHING
+
+    def block(self, value: Any, kind: type, given: Mapping[str, Any] | None = None) -> Any:
+        """An instance of `kind`. `given` has the keys that the caller has read already."""
+        block, fields, found = _as_block(value), keys_of(kind), dict(given or {})
+        for key in block:
+            if key not in fields:
+                self.unknown(block, key, kind)
+            elif key not in found:
+                found[key] = self.field(block, fields[key])
+        for key, field in fields.items():
+            if about(field).required and key not in block:
+                self.problems.error(block.place, f"The key '{key}' is missing.")
+        found = {key: value for key, value in found.items() if value is not attrs.NOTHING}
+        if any(field.default is attrs.NOTHING and key not in found for key, field in fields.items()):
+            self.problems.finish()  # a plug-in's key without a default is missing or at fault
+        settings = kind(**found)
+        check_block(settings, block, self.problems)
+        return settings
+
+    def field(self, block: Block, field: "attrs.Attribute[Any]") -> Any:
+        key, kind, details = field.name, field.type or Any, about(field)
+        if type(None) in get_args(kind) and block[key] in (None, "None", "none", ""):
+            return None
+        has_no_keys = attrs.has(kind) or get_origin(kind) is dict  # all of a block's lines may be commented out
+        if block[key] is None and (has_no_keys or kind is bool or details.follows) and not details.required:
+            return attrs.NOTHING
+        value = self.read(block, key, kind)
+        try:
+            for number in value if isinstance(value, list) else [value]:
+                if isinstance(number, int | float) and not details.admits(number):
+                    raise ValueError(f"Must be {details.range}, but is {number}.")
+            return values.to_local_path(value) if details.path and isinstance(value, str) else value
+        except ValueError as error:
+            self.problems.error(block.at(key), str(error))
+            return attrs.NOTHING
+
+    def unknown(self, block: Block, key: str, kind: type) -> None:
+        place, hint = block.at(key), f"The nearest valid key is '{nearest(key, keys_of(kind))}'."
+        if home := next((home for home, other in HOMES.items() if key in keys_of(other)), None):
+            hint += f" '{key}' belongs {home}."
+        elif kind is run.RunSettings and "trainer_type" in block.inner(key):
+            hint += " A behaviour belongs under 'behaviors'."
+        if kind is behavior.BehaviorSettings and key == "framework":
+            self.problems.warn(place, "This key is ignored: training always uses PyTorch.")
+        elif kind in LENIENT:
+            self.problems.warn(place, f"This unknown key is ignored. {hint}")
+        else:
+            self.problems.error(place, f"Unknown key. {hint}")
+
+    def list_of(self, value: Any, kind: Any) -> list[Any]:
+        if not isinstance(value, list):
+            raise ValueError(
+                f"Expected a list, as in [a, b] or lines that begin with '- ', not {values.describe(value)}."
+            )
+        return [self.converter.structure(item, get_args(kind)[0]) for item in value]
+
+    def widths(self, value: Any, _: Any) -> int | list[int]:
+        return self.list_of(value, list[int]) if isinstance(value, list) and value else values.to_int(value)
+
+    def named(self, value: Any, kind: Any) -> dict[str, Any]:
+        """A block whose keys are names that the user chooses."""
+        block = _as_block(value)
+        if kind is behavior.RewardSignalSettings:
+            return self.reward_signals(block)
+        if kind is parameters.ParameterSettings:
+            block = _as_curricula(block)
+        found = {name: self.read(block, name, kind) for name in block}
+        return {name: value for name, value in found.items() if value is not attrs.NOTHING}
+
+    def reward_signals(self, block: Block) -> dict[str, Any]:
+        signals = {}
+        for key in block:
+            name = key.lower()
+            if name not in behavior.REWARD_SIGNALS:
+                meant = nearest(key, behavior.REWARD_SIGNALS)
+                self.problems.error(block.at(key), f"Unknown reward signal. The nearest valid key is '{meant}'.")
+            elif name in signals:
+                self.problems.error(block.at(key), f"This duplicates '{name}'. Spell both in lower case.")
+            else:
+                signals[name] = self.read(block, key, behavior.REWARD_SIGNALS[name])
+        if not block:
+            raise ValueError("There must be at least one reward signal, such as `extrinsic: {}`.")
+        return {name: signal for name, signal in signals.items() if signal is not attrs.NOTHING}
+
+    def sampler(self, value: Any, kind: type) -> Any:
+        if value is None or isinstance(value, list):
+            raise ValueError(f"Expected a number or a sampler (`sampler_type`), but found {values.describe(value)}.")
+        if not isinstance(value, Block):
+            return parameters.SamplerSettings.constant(values.to_float(value))
+        name = self.field(value, keys_of(kind)["sampler_type"]) if "sampler_type" in value else attrs.NOTHING
+        readable = name is not attrs.NOTHING and "sampler_parameters" in value
+        numbers = self.read(value, "sampler_parameters", parameters.SAMPLERS[name]) if readable else attrs.NOTHING
+        return self.block(value, kind, {"sampler_type": name, "sampler_parameters": numbers})
+
+    def behavior(self, written: Block, defaults: Block | None) -> Any:
+        """What was written for the behaviour beats what was written as default_settings, which beats the recipe."""
+        emptied = {key for key in ("hyperparameters", "network_settings", "reward_signals") if written.get(key) is None}
+        block = written.only(written.keys() - emptied)
+        if defaults is not None:
+            block = block.over(defaults)
+            if block.get("reward_signals") and not defaults.get("reward_signals"):
+                block = block.over(located({"reward_signals": {"extrinsic": {}}}, Place()))
+        elif written.get("hyperparameters") and "trainer_type" not in written and written.place.file:
+            self.problems.error(written.place, "Add the key 'trainer_type', to say whose hyperparameters these are.")
+
+        try:
+            name = self.trainer_type(block.get("trainer_type", "ppo"))
+            kind = behavior.hyperparameters_of(name)
+        except (ValueError, PacelineError) as error:
+            self.problems.error(block.at("trainer_type"), str(error))
+            return self.block(
+                block, behavior.BehaviorSettings, {"trainer_type": "ppo", "hyperparameters": attrs.NOTHING}
+            )
+        recipe = RECIPES.get(str(block.get("recipe")).strip().lower(), {}).get(name, {})
+        block = block.over(located(recipe, block.at("recipe")))
+        if isinstance(block.get("hyperparameters"), Block | None):
+            # The defaults may have been written for another algorithm.
+            wanted = keys_of(kind).keys() | written.inner("hyperparameters").keys()
+            block["hyperparameters"] = block.inner("hyperparameters").only(wanted)
+        given = {"trainer_type": name, "hyperparameters": self.read(block, "hyperparameters", kind)}
+        return self.block(block, behavior.BehaviorSettings, given)
+
+    def trainer_type(self, value: Any) -> str:
+        name = values.to_text(value).strip().lower()
+        return name if name in HYPERPARAMETERS else values.to_choice(value, [*HYPERPARAMETERS, *plugin_names()])
+
+
+def _as_block(value: Any) -> Block:
+    if not isinstance(value, Block):
+        raise ValueError(f"Expected indented `key: value` lines, or {{}}, but found {values.describe(value)}.")
+    return value
+
+
+def _as_curricula(block: Block) -> Block:
+    """A plain number or sampler is a curriculum of one lesson, named after the parameter."""
+    curricula = Block(block.place)
+    for name, value in block.items():
+        is_sampler = not isinstance(value, Block) or value.keys() & keys_of(parameters.SamplerSettings).keys()
+        if is_sampler and "curriculum" not in block.inner(name):
+            lesson = Block(block.at(name))
+            lesson.update(name=name, value=value)
+            value = located({"curriculum": [lesson]}, block.at(name))
+        curricula.put(name, value, block.at(name))
+    return curricula
+
+
+def _literal(value: Any, choices: tuple[Any, ...]) -> Any:
+    by_text = {str(choice): choice for choice in choices}
+    return by_text[values.to_choice(value, by_text)]
+
+
+def _untyped(value: Any) -> Any:
+    """For a plug-in's field without a type, YAML's own rules decide."""
+    if isinstance(value, dict):
+        return {key: _untyped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_untyped(item) for item in value]
+    return yaml.safe_load(value) if isinstance(value, str) and value.replace(".", "").lstrip("-").isalnum() else value

@@ -1,0 +1,134 @@
+"""From a config and the flags to RunSettings. A flag beats the file, which beats the default."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from paceline.settings.behavior import BehaviorSettings
+from paceline.settings.blocks import BlockReader
+from paceline.settings.checks import check_names
+from paceline.settings.document import read_document
+from paceline.settings.problems import Block, Place, Problems, located, shorten
+from paceline.settings.run import CheckpointSettings, RunSettings
+
+logger = logging.getLogger(__name__)
+
+MAX_BEHAVIORS = 1000
+PRE_1_0 = (
+    "This config has the layout from before ML-Agents Release 3 and Unity package 1.1. To convert it, put the "
+    "behaviours under `behaviors:`, rename `default` to `default_settings` and `trainer` to `trainer_type`, and move "
+    "batch_size, buffer_size, learning_rate and the like under `hyperparameters:`, normalize, hidden_units and "
+    "num_layers under `network_settings:`, and gamma under `reward_signals: extrinsic:`. `use_recurrent: true` becomes "
+    "`network_settings: memory:`. `paceline init` writes a config in today's layout to copy the values into."
+)
+
+
+def read_settings(
+    source: str | Path | Mapping[str, Any] | None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    require_files: bool = False,
+) -> RunSettings:
+    """Raises one PacelineError that lists every problem.
+
+    `overrides` is nested like the file, and may also hold `deterministic`. A missing recording is a warning, or with
+    `require_files` an error.
+    """
+    problems = Problems()
+    is_file = isinstance(source, str | Path)
+    written = (
+        read_document(Path(source), problems) if isinstance(source, str | Path) else located(source or {}, Place())
+    )
+    _refuse_old_layout(written, problems)
+    flags: Block = located(overrides or {}, Place())
+    document = flags.only(flags.keys() - {"deterministic"}).over(written)
+    if flags.inner("env_settings").get("attach") and "env_path" not in flags.inner("env_settings"):
+        document["env_settings"].pop("env_path", None)
+    if flags.inner("env_settings").get("env_path") and "attach" not in flags.inner("env_settings"):
+        document["env_settings"].pop("attach", None)
+
+    reader = BlockReader(problems)
+    settings: RunSettings = reader.block(document, RunSettings, _read_behaviors(document, reader))
+    settings.source = str(source) if is_file else "the config" if settings.behaviors else None
+    settings.deterministic = bool(flags.get("deterministic"))
+    for behavior in (settings.default_settings, *settings.behaviors.values()):
+        if behavior and settings.deterministic:
+            behavior.network_settings.deterministic = True
+    check_names(settings, document, problems)
+    _choose_start(settings.checkpoint_settings, document, flags.inner("checkpoint_settings"), problems)
+    for place, path in _recordings(settings, document):
+        if path and not os.path.exists(path):
+            report = problems.error if require_files and not settings.checkpoint_settings.inference else problems.warn
+            report(place, f"There is no recording at '{shorten(path, 200)}'. The working folder is {Path.cwd()}.")
+    problems.finish()
+    _mention_pauses(settings, document)
+    return settings
+
+
+def _refuse_old_layout(document: Block, problems: Problems) -> None:
+    for parent in (document, document.inner("behaviors")):
+        for name in parent:
+            block = parent.inner(name)
+            is_flat = "batch_size" in block and not block.keys() & {"trainer_type", "hyperparameters"}
+            if is_flat and ("trainer" in block or (parent is document and "behaviors" not in document)):
+                problems.stop(parent.at(name), PRE_1_0)
+
+
+def _read_behaviors(document: Block, reader: BlockReader) -> dict[str, Any]:
+    problems, listed = reader.problems, document.inner("behaviors")
+    for key in ("default_settings", "behaviors"):
+        if not isinstance(document.get(key), Block | None):
+            problems.error(document.at(key), "Expected indented `key: value` lines, without dashes.")
+    if len(listed) > MAX_BEHAVIORS:
+        problems.stop(listed.place, f"A config may list {MAX_BEHAVIORS:,} behaviours.")
+    defaults = document["default_settings"] if isinstance(document.get("default_settings"), Block) else None
+    behaviors = {}
+    for name, block in listed.items():
+        if isinstance(block, Block):
+            behaviors[name] = reader.behavior(block, defaults)
+        else:
+            problems.error(listed.at(name), "Indent the behaviour's settings under its name, or write {} for defaults.")
+    default_settings = None if defaults is None else reader.behavior(defaults, Block(defaults.place))
+    return {"behaviors": behaviors, "default_settings": default_settings}
+
+
+def _choose_start(start: CheckpointSettings, document: Block, flags: Block, problems: Problems) -> None:
+    at = document.inner("checkpoint_settings").at
+    if start.train_model:
+        problems.warn(at("train_model"), "This has no effect, because training is the default.")
+    if start.load_model:
+        problems.warn(at("load_model"), "This is the old name of --resume.")
+        start.resume = True
+    if start.resume and start.initialize_from:
+        if "initialize_from" in flags and not flags.keys() & {"resume", "load_model"}:
+            problems.warn(at("resume"), "This is ignored, because --initialize-from was given.")
+            start.resume = start.load_model = False
+        else:
+            problems.warn(at("initialize_from"), "This is ignored, because the run resumes.")
+            start.initialize_from = None
+
+
+def _behaviors_as_written(settings: RunSettings, document: Block) -> Iterator[tuple[BehaviorSettings, Block]]:
+    defaults = document.inner("default_settings")
+    if settings.default_settings and not settings.behaviors:
+        yield settings.default_settings, defaults
+    for name, behavior in settings.behaviors.items():
+        yield behavior, document["behaviors"][name].over(defaults)
+
+
+def _recordings(settings: RunSettings, document: Block) -> Iterator[tuple[Place, str]]:
+    for behavior, block in _behaviors_as_written(settings, document):
+        if behavior.behavioral_cloning:
+            yield block.inner("behavioral_cloning").at("demo_path"), behavior.behavioral_cloning.demo_path
+        path = getattr(behavior.reward_signals.get("gail"), "demo_path", "")
+        yield block.inner("reward_signals").inner("gail").at("demo_path"), path
+
+
+def _mention_pauses(settings: RunSettings, document: Block) -> None:
+    for behavior, block in _behaviors_as_written(settings, document):
+        if not behavior.threaded and block.place.file and not settings.checkpoint_settings.inference:
+            place = block.at("threaded")._replace(path="")
+            logger.info(f"{place}: `threaded: false` pauses the game for each update. Delete it to remove the pauses.")
+            return

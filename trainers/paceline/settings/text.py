@@ -1,0 +1,97 @@
+"""A config file's text, freed of what editors and web pages add to it."""
+
+import codecs
+import re
+from pathlib import Path
+
+from paceline.settings.names import nearest
+from paceline.settings.problems import Place, Problems
+
+MAX_BYTES = 2**20
+
+# UTF-32's mark begins with UTF-16's, so it comes first.
+BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+PASTED = str.maketrans({**dict.fromkeys("\xa0\u202f\u2007\x0c", " "), **dict.fromkeys("\ufeff\u200b\u2060\xad\x1a")})
+WIDE_SPACE = "\u2000-\u200a\u3000"  # may be part of a name, so it is replaced only where it separates
+SEPARATORS = re.compile(rf"(?:^-?|(?<=[: -]))[ {WIDE_SPACE}]+")
+MERGE_MARKER = re.compile(r"(<{7}|={7}|>{7}|\|{7})( |$)")
+QUOTED_PATH = re.compile(r'((?:_path|_dir)"?: *"|"(?=[A-Za-z]:\\))([^"]*)(?=")')
+DELIBERATE_ESCAPE = re.compile(r"\\(\\|/|x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8})")
+
+
+def read_text(path: Path, problems: Problems) -> str:
+    file = Place(file=str(path))
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(MAX_BYTES + 1)
+    except FileNotFoundError:
+        meant = nearest(path.name, (other.name for other in path.parent.glob("*.*")), cutoff=0.75)
+        hint = f"Did you mean {path.with_name(meant)}?" if meant else f"The working folder is {Path.cwd()}."
+        problems.stop(file, f"There is no such config file. {hint}")
+    except OSError as error:
+        reason = "it is a folder" if path.is_dir() else error.strerror
+        problems.stop(file, f"Cannot read the config: {reason}.")
+    if len(data) > MAX_BYTES:
+        problems.stop(file, f"A config may be {MAX_BYTES >> 20} MiB at most. Is this the right file?")
+
+    text, guessed = _decode(data)
+    text = text.rstrip("\0").translate(PASTED)
+    if "\0" in text:
+        problems.stop(file, "This is not a text file. A config is YAML or JSON.")
+    if text.lstrip().startswith("{"):  # in JSON, indentation means nothing
+        text = text.replace("\t", " ")
+    lines = re.split(r"\r{0,2}\n|\r", text)
+    readable = [_check_line(line, Place("", file.file, n), guessed, problems) for n, line in enumerate(lines, 1)]
+    if not all(readable):
+        problems.finish()
+    return "\n".join(_tidy(line) for line in lines)
+
+
+def _decode(data: bytes) -> tuple[str, bool]:
+    """The text, and whether its encoding is a guess."""
+    encoding = next((name for mark, name in BYTE_ORDER_MARKS.items() if data.startswith(mark)), None)
+    if encoding is None and data[:2].count(0) == 1:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    if encoding:
+        return data.decode(encoding, errors="replace"), False
+    # Line by line, because a UTF-8 file may have had one line pasted in by an older editor.
+    lines, guessed = [], False
+    for line in data.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True):
+        try:
+            lines.append(line.decode("utf-8"))
+        except UnicodeDecodeError:
+            lines.append(line.decode("cp1252", errors="replace"))
+            guessed = True
+    return "".join(lines), guessed
+
+
+def _check_line(line: str, place: Place, guessed: bool, problems: Problems) -> bool:
+    content = line.partition("#")[0].rstrip()
+    if guessed and not content.isascii():
+        problems.warn(place, "The file is not UTF-8, so this line is read as Windows-1252. Save it as UTF-8.")
+    if MERGE_MARKER.match(content):
+        problems.error(place, "This is a marker from an unfinished merge. Keep one side and delete the markers.")
+    elif re.match(r"[^\S\t]*\t", content):
+        problems.error(place, "This line is indented with a tab, whose width YAML cannot know. Use spaces.")
+    else:
+        return True
+    return False
+
+
+def _tidy(line: str) -> str:
+    line = line.replace("\t", " ").rstrip()
+    if not line.isascii():
+        line = SEPARATORS.sub(lambda match: re.sub(f"[{WIDE_SPACE}]", " ", match.group()), line)
+    return QUOTED_PATH.sub(_keep_backslashes, line) if "\\" in line else line
+
+
+def _keep_backslashes(match: re.Match[str]) -> str:
+    r"""In double quotes YAML would find a line break in "C:\new"."""
+    start, path = match.groups()
+    is_literal = "\\" in DELIBERATE_ESCAPE.sub("", path)
+    return start + (path.replace("\\", "\\\\") if is_literal else path)

@@ -1,0 +1,76 @@
+"""Single values as people write them. Each function raises ValueError with a message for the user."""
+
+import math
+import os
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from paceline.settings.names import nearest
+from paceline.settings.problems import shorten
+
+TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(( \d{3})+|('\d{3})+|(,\d{3}){2,}|(,\d{3})+(?=\.))(\.\d*)?")
+
+
+def describe(value: Any) -> str:
+    kinds = {type(None): "an empty value", list: "a list", dict: "a block of keys"}
+    return next((words for kind, words in kinds.items() if isinstance(value, kind)), "") or f"'{shorten(str(value))}'"
+
+
+def to_text(value: Any) -> str:
+    if value is None or isinstance(value, dict | list):
+        raise ValueError(f"Expected a single value, but found {describe(value)}.")
+    return str(value)
+
+
+def to_float(value: Any) -> float:
+    text = to_text(value).strip().replace("−", "-").replace("–", "-")
+    if GROUPED.fullmatch(text):
+        text = re.sub("[ ',]", "", text)
+    if re.fullmatch(r"[-+]?\d{0,20},\d{1,20}([eE][-+]?\d+)?", text):
+        thousands = f" or {text.replace(',', '')}" if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text) else ""
+        raise ValueError(f"A number cannot have a comma. Write {shorten(text.replace(',', '.'))}{thousands}.")
+    try:
+        number = float(text)
+    except ValueError:
+        raise ValueError(f"Expected a number such as 64, 0.5 or 3e-4, but found {describe(value)}.") from None
+    if not math.isfinite(number):
+        raise ValueError(f"Expected a finite number, but found {describe(value)}.")
+    return number
+
+
+def to_int(value: Any) -> int:
+    if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}(\.\d{3}){1,6}", value):
+        raise ValueError(
+            f"The point in '{value}' is ambiguous. Write a whole number, such as {value.replace('.', '')}."
+        )
+    number = to_float(value)
+    if not number.is_integer():
+        raise ValueError(f"Expected a whole number, but found {describe(value)}.")
+    return int(number)
+
+
+def to_bool(value: Any) -> bool:
+    truth = TRUTHS.get(to_text(value).strip().lower())
+    if truth is None:
+        raise ValueError(f"Expected true or false, but found {describe(value)}.")
+    return truth
+
+
+def to_choice(value: Any, choices: Iterable[str]) -> str:
+    text, by_folded = to_text(value).strip(), {choice.lower(): choice for choice in choices}
+    if text.lower() in by_folded:
+        return by_folded[text.lower()]
+    meant = nearest(text, by_folded.values(), cutoff=0.5)
+    hint = f" Did you mean '{meant}'?" if meant else ""
+    raise ValueError(f"Expected one of {', '.join(by_folded.values())}, but found {describe(value)}.{hint}")
+
+
+def to_local_path(text: str) -> str:
+    """Lets a config that was written on Windows work elsewhere."""
+    if re.search(r"[\x00-\x1f]", text):
+        raise ValueError(f"The path {describe(text)} has a control character. Write it in single quotes.")
+    if os.sep == "/" and not os.path.exists(text):
+        text = text.replace("\\", "/")
+    return os.path.expanduser(text)
