@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from paceline.acceleration.device import Tuning
+from paceline.rewards.curiosity import Curiosity
 from paceline.rewards.extrinsic import Extrinsic
+from paceline.rewards.rnd import RND
 from paceline.rewards.signal import RewardSignal
 from paceline_envs.specs import BehaviorSpec
 
@@ -15,5 +17,7 @@ def build_signals(
     """In the config's order. `squashed` says that continuous actions are learned as sent, as in SAC."""
     builders: dict[str, Callable[[Any], RewardSignal]] = {
         "extrinsic": Extrinsic,
+        "curiosity": lambda signal: Curiosity(signal, spec, tuning),
+        "rnd": lambda signal: RND(signal, spec, tuning),
     }
     return [builders[name](signal) for name, signal in settings.items()]
