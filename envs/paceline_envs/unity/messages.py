@@ -38,7 +38,8 @@ _SCHEMA = {
     "6 properties int32[], 7 purpose int32, 8 name string",
     "Floats": "1 values float[]",
     "AgentAction": "1 deprecated float[], 6 continuous float[], 7 discrete int32[]",
-    "Brain": "3 deprecated_sizes int32[], 6 deprecated_is_continuous bool, 7 name string, 9 actions BrainActions",
+    "Brain": "3 deprecated_sizes int32[], 5 notes string[], 6 deprecated_is_continuous bool, 7 name string, "
+    "9 actions BrainActions",
     "BrainActions": "1 continuous int32, 2 branch_count int32, 3 branches int32[]",
     "DemoMeta": "1 api_version int32, 2 name string, 3 records int32, 4 episodes int32, 5 mean_reward float",
     "DemoRecord": "1 info AgentInfo, 2 action AgentAction",

@@ -18,16 +18,16 @@ _PROPERTIES = {"vector": (_PLAIN,), "entities": (_VARIABLE, _PLAIN), "image": (_
 
 
 class ImageLayout(NamedTuple):
-    """What is known of a game's images besides what each observation says. None is unknown."""
+    """What is known of a game's images besides what each observation says."""
 
-    shape_channels_last: bool | None = None
-    floats_channels_last: bool | None = None
+    shape_channels_last: bool | None = None  # None is unknown
+    floats_channels_last: bool = False  # even under a shape that has channels first
 
     @classmethod
     def of_package(cls, version: tuple[int, ...], float_order: str = "auto") -> "ImageLayout":
         # Packages 3.0 to 4.0.0 declare channels first, yet still write floats channels last.
-        by_version = version <= (4, 0, 0) if version else None
-        return cls(version < (3,) if version else None, by_version if float_order == "auto" else float_order == "hwc")
+        floats_last = () < version <= (4, 0, 0) if float_order == "auto" else float_order == "hwc"
+        return cls(version < (3,) if version else None, floats_last)
 
 
 class SensorDecoder:
@@ -41,8 +41,7 @@ class SensorDecoder:
         if kind == "image":
             channels_last = _shape_is_channels_last(observation, layout)
             shape = (shape[2], shape[0], shape[1]) if channels_last else shape
-            floats_last = layout.floats_channels_last
-            self._floats_channels_last = channels_last if floats_last is None else floats_last
+            self._floats_channels_last = channels_last or layout.floats_channels_last
         compressed = observation.compression == messages.PNG
         self.spec = SensorSpec(observation.name, shape, kind, observation.purpose == messages.GOAL_SIGNAL, compressed)
         self._size = math.prod(shape)

@@ -1,0 +1,192 @@
+"""Demonstrations: what a teacher saw, and what it did next."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paceline_envs.env import Steps
+from paceline_envs.errors import PacelineError
+from paceline_envs.specs import ActionSpec, BehaviorSpec
+from paceline_envs.unity import limits
+from paceline_envs.unity.behaviors import StepsDecoder, read_action_spec
+from paceline_envs.unity.recordings import RECORDED_HERE, Recording, read_recording
+from paceline_envs.unity.sensors import ImageLayout
+
+logger = logging.getLogger(__name__)
+
+_COLUMNS = ("continuous", "discrete", "rewards", "done", "first")
+
+
+@dataclass(frozen=True)
+class Demonstrations:
+    """One row per decision, in order: an observation, the action that answered it, and what followed.
+
+    To train on them, use `load_demonstrations(path).fitted_to(spec)`.
+    """
+
+    source: Path
+    behavior: str
+    spec: BehaviorSpec
+    observations: Sequence[np.ndarray]  # per sensor, [rows, *shape] of its dtype
+    continuous: np.ndarray  # float32 [rows, continuous], as the game received them
+    discrete: np.ndarray  # int64 [rows, branches]
+    rewards: np.ndarray  # float32
+    done: np.ndarray  # bool: the action ended its episode
+    first: np.ndarray  # bool: the row does not follow on from the one before
+    branches_known: bool = True  # files leave out actuator components; then `spec` has only the choices seen
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def check_fits(self, spec: BehaviorSpec) -> None:
+        """Raise unless these can teach a behaviour with that spec."""
+        if not self._fits(spec):
+            raise PacelineError(
+                f"The demonstrations in {self.source} do not fit the behaviour. They have {self.spec.describe()}. "
+                f"The behaviour has {spec.describe()}. Record them again with the agent as it is now."
+            )
+        if not len(self):
+            raise PacelineError(f"The demonstrations in {self.source} hold no complete step. Record a longer one.")
+
+    def fitted_to(self, spec: BehaviorSpec) -> "Demonstrations":
+        """Checked against `spec`, and with its types: a camera may have been compressed in only one of the two."""
+        self.check_fits(spec)
+        return self._converted(spec)
+
+    def _fits(self, spec: BehaviorSpec) -> bool:
+        own, other = self.spec.actions, spec.actions
+        within = len(own.branches) == len(other.branches) and all(map(int.__le__, own.branches, other.branches))
+        return (
+            [sensor.shape for sensor in self.spec.sensors] == [sensor.shape for sensor in spec.sensors]
+            and own.continuous == other.continuous
+            and (own.branches == other.branches if self.branches_known else within)
+        )
+
+    def _converted(self, spec: BehaviorSpec) -> "Demonstrations":
+        observations = list(self.observations)
+        for index, (sensor, values) in enumerate(zip(spec.sensors, observations)):
+            if values.dtype != sensor.dtype:
+                scaled = np.rint(values.clip(0, 1) * 255) if sensor.as_bytes else values / np.float32(255)
+                observations[index] = scaled.astype(sensor.dtype)
+        return replace(self, spec=spec, observations=observations)
+
+
+def load_demonstrations(path: str | os.PathLike[str], float_image_order: str = "auto") -> Demonstrations:
+    """A `.demo` file, or all of a folder's in order of name."""
+    path = Path(path)
+    parts = [part for file in demo_files(path) if (part := _load_file(file, float_image_order)) is not None]
+    if not parts:
+        raise PacelineError(f"{path} holds no records. Record the demonstration again.")
+    if len(parts) == 1:
+        return replace(parts[0], source=path)
+    spec = parts[0].spec
+    if not parts[0].branches_known:
+        seen = zip(*(part.spec.actions.branches for part in parts))
+        spec = replace(spec, actions=replace(spec.actions, branches=tuple(map(max, seen))))
+    for part in parts:
+        if not part._fits(spec):
+            raise PacelineError(
+                f"{part.source} has {part.spec.describe()}, but {parts[0].source} has {parts[0].spec.describe()}. "
+                "Keep only one behaviour's demonstrations in a folder."
+            )
+    observations = [np.concatenate(each) for each in zip(*(part._converted(spec).observations for part in parts))]
+    columns: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS}
+    return replace(parts[0], source=path, spec=spec, observations=observations, **columns)
+
+
+def demo_files(path: Path) -> list[Path]:
+    try:
+        files = sorted(file for file in path.iterdir() if file.suffix.lower() == ".demo") if path.is_dir() else [path]
+    except OSError as error:
+        raise PacelineError(f"Cannot read the demonstrations in {path}: {error}") from error
+    if not files or not os.path.isfile(files[0]):
+        raise PacelineError(
+            f"There is no demonstration at {os.path.abspath(path)}. Give a .demo file or a folder that holds some."
+        )
+    return files
+
+
+def decode_records(recording: Recording, float_image_order: str = "auto") -> Steps:
+    """Every record's observations, reward and flags, as they stand in the file."""
+    entries = [record.info for record in recording.records]
+    for entry in entries:
+        entry.ClearField("forbidden")  # masks teach nothing, and can cover branches that the file leaves out
+
+    def decode(some: Sequence[Any], channels_last: bool) -> Steps:
+        layout = ImageLayout(floats_channels_last=channels_last)
+        return StepsDecoder(recording.brain.name, ActionSpec(), some[0], layout, limits.DEMO_DECODED_BYTES).decode(some)
+
+    if RECORDED_HERE in recording.brain.notes or float_image_order != "auto":
+        return decode(entries, float_image_order == "hwc" and RECORDED_HERE not in recording.brain.notes)
+    # A file does not name its package, on which the order of float images depends. The wrong order scrambles them.
+    sample = entries[:: len(entries) // 32 + 1]
+    return decode(entries, _roughness(decode(sample, True)) <= _roughness(decode(sample, False)))
+
+
+def decode_actions(records: Sequence[Any], declared: ActionSpec) -> tuple[np.ndarray, np.ndarray]:
+    """The records' continuous and discrete actions, from the new fields or the old."""
+    continuous, discrete = [], []
+    for action in (record.action for record in records):
+        old = [] if action.continuous or action.discrete else action.deprecated[:]
+        continuous.append(action.continuous[:] or (old if declared.continuous else []))
+        discrete.append(action.discrete[:] or ([] if declared.continuous else old))
+    widths = set(zip(map(len, continuous), map(len, discrete))) or {(declared.continuous, len(declared.branches))}
+    if len(widths) > 1:
+        raise PacelineError("Its actions are not all of one size.")
+    count, branches = widths.pop()
+    choices = np.array(discrete, np.float64).reshape(len(records), branches)
+    if not ((choices >= 0) & (choices < limits.ACTION_VALUES)).all():
+        raise PacelineError("It has a discrete action that is outside its branch.")
+    return np.array(continuous, np.float32).reshape(len(records), count), choices.astype(np.int64)
+
+
+def _load_file(path: Path, float_image_order: str) -> Demonstrations | None:
+    try:
+        with path.open("rb") as file:
+            recording = read_recording(file)
+        return _pair(path, recording, float_image_order) if recording.records else None
+    except (PacelineError, OSError, MemoryError) as error:
+        raise PacelineError(f"Cannot read the demonstration {path}. {str(error) or 'It is too large.'}") from error
+
+
+def _pair(path: Path, recording: Recording, float_image_order: str) -> Demonstrations:
+    steps, declared = decode_records(recording, float_image_order), read_action_spec(recording.brain)
+    rows = np.flatnonzero(~steps.done[:-1] & (steps.ids[:-1] == steps.ids[1:]))
+    # The action that answered a record is in the next one. Files converted from Unity's first format have it in the
+    # same one, and show that by a last record without any.
+    ahead = 1 if recording.records[-1].action.ByteSize() else 0
+    continuous, discrete = decode_actions([recording.records[row + ahead] for row in rows], declared)
+    branches_known = discrete.shape[1] == len(declared.branches)
+    branches = declared.branches if branches_known else tuple((discrete.max(0, initial=0) + 1).tolist())
+    if (discrete >= np.array(branches)).any():
+        raise PacelineError(f"It has a discrete action that is outside its branches {list(branches)}.")
+    finite = np.isfinite(continuous).all(1) & np.isfinite(steps.rewards[rows + 1])
+    for values in (values for values in steps.observations if values.dtype != np.uint8):
+        finite &= np.isfinite(values).all(tuple(range(1, values.ndim)))[rows]
+    if not finite.all():
+        logger.warning("Skipping %d steps of %s that hold NaN or infinity.", np.count_nonzero(~finite), path)
+    rows = rows[finite]
+    return Demonstrations(
+        source=path,
+        behavior=steps.behavior,
+        spec=BehaviorSpec(steps.spec.sensors, ActionSpec(continuous.shape[1], branches)),
+        observations=[values[rows] for values in steps.observations],
+        continuous=continuous[finite],
+        discrete=discrete[finite],
+        rewards=steps.rewards[rows + 1],
+        done=steps.done[rows + 1],
+        first=np.diff(rows, prepend=-2) > 1,
+        branches_known=branches_known,
+    )
+
+
+def _roughness(steps: Steps) -> float:
+    """How much neighbouring pixels of the float images differ."""
+    images = [values for values in steps.observations if values.ndim == 4 and values.dtype != np.uint8]
+    bounded = [np.nan_to_num(values, posinf=0, neginf=0).astype(np.float64) for values in images]
+    return float(sum(np.abs(np.diff(values, axis=axis)).sum() for values in bounded for axis in (2, 3)))
