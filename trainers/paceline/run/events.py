@@ -1,7 +1,6 @@
 """TensorBoard's event files, written from its own messages: torch's writer takes seconds to import."""
 
 import io
-import logging
 import os
 import socket
 import time
@@ -15,10 +14,9 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from paceline.run import tags
 from paceline.run.console import outline
+from paceline.run.files import warn_unwritten
 from paceline.run.statistics import StatsPropertyType, Summary
 from paceline_envs.env import Aggregation
-
-logger = logging.getLogger(__name__)
 
 HISTOGRAM_BINS = 30
 BACKLOG_BYTES = 4 << 20
@@ -51,7 +49,7 @@ class EventFile:
                 end = file.tell()
         except OSError as error:
             if not self._failing:
-                logger.warning("Cannot write %s (%s). Training goes on, and will try again.", self._path, error)
+                warn_unwritten(self._path, error)
             self._failing = True
         else:
             self._written, self._backlog, self._failing = end, io.BytesIO(), False
@@ -77,7 +75,8 @@ class TensorBoardWriter:
             text.tensor.dtype = types_pb2.DT_STRING
             text.tensor.tensor_shape.dim.add(size=1)
             text.tensor.string_val.append("\n".join(outline(value)).encode(errors="replace"))
-            self._write(behavior, summary, 0)
+            self._file(behavior).add(summary=summary)
+            self._file(behavior).flush()
 
     def write_stats(self, behavior: str, summaries: Mapping[str, Summary], step: int) -> None:
         points = []
@@ -97,10 +96,6 @@ class TensorBoardWriter:
     def close(self) -> None:
         for file in self._files.values():
             file.flush()
-
-    def _write(self, behavior: str, summary: Any, step: int) -> None:
-        self._file(behavior).add(step=step, summary=summary)
-        self._file(behavior).flush()
 
     def _file(self, behavior: str) -> EventFile:
         if behavior not in self._files:

@@ -30,7 +30,7 @@ class ConsoleHandler(logging.Handler):
 
 
 def configure_logging(debug: bool = False) -> None:
-    """Safe to call again. The root logger is left to the program that embeds Paceline."""
+    """Safe to call again. The root logger is left alone."""
     handler = ConsoleHandler()
     form = "%(asctime)s %(levelname)s [%(name)s:%(lineno)d] %(message)s" if debug else "[%(levelname)s] %(message)s"
     handler.setFormatter(logging.Formatter(form))
@@ -38,4 +38,3 @@ def configure_logging(debug: bool = False) -> None:
         logger = logging.getLogger(name)
         logger.handlers = [handler, *(other for other in logger.handlers if not isinstance(other, ConsoleHandler))]
         logger.setLevel(logging.DEBUG if debug else logging.INFO)
-        logger.propagate = False

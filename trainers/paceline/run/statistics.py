@@ -6,16 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import attrs
 import numpy as np
 
 from paceline.run import tags
+from paceline.settings import BehaviorSettings
+from paceline.settings.fields import as_plain
 from paceline_envs.env import Aggregation
-
-if TYPE_CHECKING:
-    from paceline.settings import BehaviorSettings
 
 logger = logging.getLogger(__name__)
 
@@ -112,10 +110,10 @@ class Statistics:
             for value in samples.tolist():
                 self._call("on_add_stat", behavior, tag, value, aggregation)
 
-    def describe(self, behavior: str, settings: "BehaviorSettings", step: int) -> None:
+    def describe(self, behavior: str, settings: BehaviorSettings, step: int) -> None:
         """Announce a behaviour, which starts or resumes at `step`."""
         self._call("on_start", behavior, settings, step)
-        self._call("add_property", behavior, StatsPropertyType.HYPERPARAMETERS, attrs.asdict(settings))
+        self._call("add_property", behavior, StatsPropertyType.HYPERPARAMETERS, as_plain(settings))
         if settings.self_play is not None:
             self._call("add_property", behavior, StatsPropertyType.SELF_PLAY, True)
 

@@ -2,12 +2,9 @@
 
 REWARD = "Environment/Cumulative Reward"
 GROUP_REWARD = "Environment/Group Cumulative Reward"
-EPISODE_LENGTH = "Environment/Episode Length"
 LESSON_PREFIX = "Environment/Lesson Number/"
 LARGEST_INPUT = "Environment/Largest Unnormalized Input"
-EVALUATION_REWARD = "Evaluation/Cumulative Reward"
 ENTROPY = "Policy/Entropy"
-APPROXIMATE_KL = "Policy/Approximate KL"
 RATING = "Self-play/ELO"
 IS_TRAINING = "Is Training"
 STEP = "Step"

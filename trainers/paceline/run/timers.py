@@ -1,7 +1,6 @@
 """Where the time went, and each statistic's range, in the form of ML-Agents' timers.json."""
 
 import json
-import logging
 import math
 import sys
 import time
@@ -13,10 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from paceline import __version__
-from paceline.run.files import write_atomically
+from paceline.run.files import write_or_warn
 from paceline.run.statistics import Summary
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -81,10 +78,7 @@ class Timers:
     def save(self, path: Path) -> None:
         self._root.total = time.perf_counter() - self._clock_at_start
         tree = {"name": "root", "gauges": self._gauges, "metadata": self._metadata(), **self._root.as_dict()}
-        try:
-            write_atomically(path, json.dumps(tree, indent=4).encode())
-        except OSError as error:
-            logger.warning("Cannot write %s (%s).", path, error)
+        write_or_warn(path, json.dumps(tree, indent=4).encode())
 
     def _metadata(self) -> dict[str, str]:
         return {
