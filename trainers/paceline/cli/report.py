@@ -1,0 +1,35 @@
+"""Write one HTML page that plots and compares runs."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from paceline.run.logs import configure_logging
+from paceline_envs.errors import PacelineError
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="a run id, a run's folder, or a folder of runs")
+    parser.add_argument("--results-dir", type=Path, default=Path("results"), help="where run ids are looked up")
+    parser.add_argument("-o", "--output", type=Path, default=Path("report.html"), help="default: report.html")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from paceline.report.page import render_page
+    from paceline.report.runs import read_runs
+    from paceline.report.signs import warning_signs
+
+    configure_logging()
+    try:
+        runs = read_runs(arguments.runs, arguments.results_dir)
+        arguments.output.parent.mkdir(parents=True, exist_ok=True)
+        arguments.output.write_text(render_page(runs), encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise PacelineError(f"Cannot make the report: {error}. Check that path, or choose another --output.") from None
+    for one in runs:
+        for behavior, curves in one.behaviors.items():
+            for sign in warning_signs(curves, one.behavior_settings(behavior)):
+                logger.warning("%s, %s: %s. %s", one.name, behavior, sign.title, sign.advice)
+    logger.info("Wrote %s", arguments.output.resolve())

@@ -1,0 +1,1 @@
+"""One HTML page that plots and compares runs."""

@@ -1,0 +1,86 @@
+"""Line charts as inline SVG."""
+
+import json
+import math
+from collections.abc import Sequence
+from html import escape
+from typing import NamedTuple
+
+import numpy as np
+
+HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 230, 56, 20, 10, 26
+MOST_POINTS = 300
+COLORS = 10
+
+
+class Line(NamedTuple):
+    run: int
+    x: Sequence[float]
+    y: Sequence[float]
+
+
+def run_class(run: int) -> str:
+    return f'class="color{run % COLORS}" data-run="{run}"'
+
+
+def chart(title: str, lines: Sequence[Line], unit: str = "steps", width: int = 380) -> str:
+    """Empty if there is no finite point to draw."""
+    curves = {line.run: points for line in lines if len(points := _thinned(line))}
+    if not curves:
+        return ""
+    everything = np.concatenate(list(curves.values()))
+    x_high = float(everything[:, 0].max()) or 1.0
+    y_ticks = _ticks(float(everything[:, 1].min()), float(everything[:, 1].max()))
+
+    def across(x: float) -> float:
+        return round(LEFT + x / x_high * (width - LEFT - RIGHT), 1)
+
+    def down(y: float) -> float:
+        return round(TOP + (y_ticks[-1] - y) / (y_ticks[-1] - y_ticks[0]) * (HEIGHT - TOP - BOTTOM), 1)
+
+    parts = []
+    for tick in y_ticks:
+        parts.append(f'<path class="rule" d="M{LEFT} {down(tick)}H{width - RIGHT}"/>')
+        parts.append(f'<text x="{LEFT - 8}" y="{down(tick) + 4}" text-anchor="end">{short(tick)}</text>')
+    for tick in _ticks(0, x_high):
+        if tick <= x_high:
+            parts.append(f'<text x="{across(tick)}" y="{HEIGHT - 6}" text-anchor="middle">{short(tick)}</text>')
+    for run, points in curves.items():
+        placed = [(across(x), down(y)) for x, y in points.tolist()]
+        readings = json.dumps([[short(x), short(y)] for x, y in points.tolist()], separators=(",", ":"))
+        parts.append(
+            f"<g {run_class(run)} data-readings='{readings}'>"
+            f'<polyline points="{" ".join(f"{x},{y}" for x, y in placed)}"/>'
+            f'<circle cx="{placed[-1][0]}" cy="{placed[-1][1]}" r="3"/></g>'
+        )
+    return (
+        f'<figure data-unit="{unit}"><figcaption>{escape(title)} <small>by {unit}</small></figcaption>'
+        f'<svg viewBox="0 0 {width} {HEIGHT}" role="img" aria-label="{escape(title)}">{"".join(parts)}</svg></figure>'
+    )
+
+
+def short(value: float) -> str:
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if max(size, 1e4) <= abs(value) < 1000 * size:
+            return f"{value / size:.4g}{suffix}"
+    return f"{value + 0.0:.4g}"  # the sum turns -0 into 0
+
+
+def _thinned(line: Line) -> np.ndarray:
+    """Finite [x, y] rows. Neighbours in a long curve are averaged, which keeps the page small."""
+    points = np.column_stack([line.x, line.y]).astype(float)
+    points = points[np.isfinite(points).all(axis=1)]
+    if len(points) <= MOST_POINTS:
+        return points
+    return np.array([group.mean(axis=0) for group in np.array_split(points, MOST_POINTS)])
+
+
+def _ticks(low: float, high: float) -> list[float]:
+    """Round numbers that enclose the range, far enough apart to differ in four digits."""
+    least = 0.005 * max(abs(low), abs(high)) or 1.0
+    if high - low < least:
+        low, high = low - least, high + least
+    power = 10.0 ** math.floor(math.log10((high - low) / 5))
+    step = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor * 5 >= high - low)
+    # Values were stored as float32, so a round one can lie just outside its tick.
+    return [index * step for index in range(math.floor(low / step + 1e-3), math.ceil(high / step - 1e-3) + 1)]

@@ -1,0 +1,149 @@
+"""Lays out the report. Every name and value from a run is escaped where it enters the page."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import timedelta
+from html import escape
+from importlib.resources import files
+from typing import Any
+
+from paceline import __version__
+from paceline.report.charts import Line, chart, run_class, short
+from paceline.report.runs import Curves, Run
+from paceline.report.signs import finite_values, score_tag, warning_signs
+from paceline.run import tags
+
+GROUP_ORDER = ("Environment", "Evaluation", "Self-play", "Policy", "Losses")
+# Behaviours have tables of their own, and the rest say only where a run is kept.
+NOT_COMPARED = ("behaviors", "default_settings", "checkpoint_settings.run_id", "checkpoint_settings.results_dir")
+ABSENT = "–"
+
+
+def render_page(runs: Sequence[Run]) -> str:
+    assets = files("paceline.report")
+    title = escape(runs[0].name if len(runs) == 1 else f"{len(runs)} runs compared")
+    behaviors = dict.fromkeys(behavior for run in runs for behavior in run.behaviors)
+    legend = "".join(
+        f'<label {run_class(index)}><input type="checkbox" checked>{escape(run.name)}</label>'
+        for index, run in enumerate(runs)
+    )
+    shared = {
+        index: {key: value for key, value in _flatten(run.settings) if not key.startswith(NOT_COMPARED)}
+        for index, run in enumerate(runs)
+    }
+    return f"""<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title} · Paceline</title><style>{assets.joinpath("page.css").read_text("utf-8")}</style></head>
+<body><header><p>Paceline {__version__} report</p><h1>{title}</h1></header><nav>{legend}</nav><main>
+{"".join(_behavior_section(behavior, runs) for behavior in behaviors)}
+<section><h2>Environment and engine</h2>{_settings(shared, runs)}</section>
+</main><div id="readings" hidden></div><script>{assets.joinpath("page.js").read_text("utf-8")}</script></body></html>
+"""
+
+
+def _behavior_section(behavior: str, runs: Sequence[Run]) -> str:
+    curves = {index: run.behaviors[behavior] for index, run in enumerate(runs) if behavior in run.behaviors}
+    settings = {index: runs[index].behavior_settings(behavior) for index in curves}
+    score = tags.GROUP_REWARD if tags.GROUP_REWARD in map(score_tag, curves.values()) else tags.REWARD
+    noun = "group reward" if score == tags.GROUP_REWARD else "reward"
+    results = _table(
+        ["Run", "Trainer", "Steps", "Time", "Steps per second", f"Last {noun}", f"Best {noun}"],
+        [
+            [_name(index, runs), escape(str(settings[index].get("trainer_type", ABSENT))), *_results(own, score)]
+            for index, own in curves.items()
+        ],
+    )
+    signs = "".join(
+        f"<li><strong>{escape(sign.title)}</strong> {_name(index, runs)}<p>{escape(sign.advice)}</p></li>"
+        for index, own in curves.items()
+        for sign in warning_signs(own, settings[index])
+    )
+    signs = f'<ul class="signs">{signs}</ul>' if signs else '<p class="clear">No warning signs.</p>'
+    title = f"Mean {noun}"
+    lead = chart(title, _lines(curves, score), width=580) + _chart_by_time(title, curves, score)
+    flat = {index: dict(_flatten(block)) for index, block in settings.items()}
+    return (
+        f'<section><h2>{escape(behavior)}</h2>{results}{signs}<div class="charts lead">{lead}</div>'
+        f"{_settings(flat, runs)}{''.join(_chart_groups(curves, score))}</section>"
+    )
+
+
+def _results(curves: Curves, score: str) -> list[str]:
+    if not curves:
+        return [ABSENT] * 5
+    first, last = min(points[0] for points in curves.values()), max(points[-1] for points in curves.values())
+    timed = last.step > first.step and last.seconds > first.seconds
+    rewards = finite_values(curves, score)
+    return [
+        f"{last.step:,}",
+        str(timedelta(seconds=round(last.seconds))),
+        f"{(last.step - first.step) / (last.seconds - first.seconds):,.0f}" if timed else ABSENT,
+        *((short(rewards[-1]), short(rewards.max())) if len(rewards) else (ABSENT, ABSENT)),
+    ]
+
+
+def _lines(curves: Mapping[int, Curves], tag: str, unit_s: float | None = None) -> list[Line]:
+    """Against steps, or against time in units of `unit_s` seconds."""
+    return [
+        Line(run, [p.seconds / unit_s if unit_s else p.step for p in own[tag]], [p.value for p in own[tag]])
+        for run, own in curves.items()
+        if tag in own
+    ]
+
+
+def _chart_by_time(title: str, curves: Mapping[int, Curves], tag: str) -> str:
+    longest = max((own[tag][-1].seconds for own in curves.values() if tag in own), default=0)
+    unit, unit_s = ("hours", 3600) if longest > 3 * 3600 else ("minutes", 60) if longest > 180 else ("seconds", 1)
+    return chart(title, _lines(curves, tag, unit_s), unit, width=580)
+
+
+def _chart_groups(curves: Mapping[int, Curves], already_shown: str) -> Iterator[str]:
+    groups: dict[str, str] = defaultdict(str, dict.fromkeys(GROUP_ORDER, ""))
+    for tag in sorted({tag for own in curves.values() for tag in own} - {already_shown}):
+        group, _, title = tag.partition("/") if "/" in tag else ("Other", "", tag)
+        groups[group] += chart(title, _lines(curves, tag))
+    for group, charts in groups.items():
+        if charts:
+            yield f'<details open><summary>{escape(group)}</summary><div class="charts">{charts}</div></details>'
+
+
+def _settings(settings: Mapping[int, dict[str, str]], runs: Sequence[Run]) -> str:
+    settings = {index: own for index, own in settings.items() if runs[index].settings}
+    differing, same = [], []
+    for key in dict.fromkeys(key for own in settings.values() for key in own):
+        values = [escape(own.get(key, ABSENT)) for own in settings.values()]
+        if len(set(values)) > 1:
+            differing.append([escape(key), *values])
+        else:
+            same.append([escape(key), values[0]])
+    html = ""
+    if differing:
+        table = _table(["Setting", *(_name(index, runs) for index in settings)], differing)
+        html += f"<details open><summary>Settings that differ</summary>{table}</details>"
+    if same:
+        heading = "Settings in common" if len(settings) > 1 else "Settings"
+        html += f"<details><summary>{heading}</summary>{_table(['Setting', 'Value'], same)}</details>"
+    return html or "<p>No settings were saved.</p>"
+
+
+def _flatten(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
+    """Dotted keys and their values. Null counts as absent, so that keys added by later versions are no difference."""
+    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        value = dict(enumerate(value))
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _flatten(item, f"{path}.{key}" if path else str(key))
+    elif isinstance(value, float):
+        yield path, f"{value:.12g}"
+    elif value is not None:
+        yield path, str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _name(index: int, runs: Sequence[Run]) -> str:
+    return f"<span {run_class(index)}>{escape(runs[index].name)}</span>"
+
+
+def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """The cells are HTML."""
+    body = "".join(f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in rows)
+    return f'<div class="table"><table><tr><th>{"</th><th>".join(head)}</th></tr>{body}</table></div>'
