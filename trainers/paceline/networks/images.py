@@ -105,7 +105,9 @@ class ImageEncoder(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         scale = BYTE if images.dtype == torch.uint8 else 1.0
-        images = images.float()
+        # Channels-last measures faster for the residual stages, and slower for the strided ones.
+        layout = torch.channels_last if self.residual else torch.preserve_format
+        images = images.to(torch.float32, memory_format=layout)
         for stage in self.stages:
             images, scale = stage(images, scale), 1.0
         flat = (functional.silu(images) if self.residual else images).flatten(1)
