@@ -1,18 +1,38 @@
 """Where a behaviour learns, and on how many threads. Nothing here depends on timing, so seeded runs repeat."""
 
+import itertools
+import logging
+import math
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
+from paceline.acceleration.cores import available_cores
+from paceline.settings import BehaviorSettings, TorchSettings
+from paceline_envs.errors import PacelineError
 from paceline_envs.specs import BehaviorSpec
+
+logger = logging.getLogger(__name__)
+
+ACCELERATORS = ("cuda", "mps", "xpu")
+# Sizes of a gradient step, in multiply-adds. A core does about 10^8 a millisecond.
+WORK_PER_THREAD = 250_000_000
+WORK_FOR_A_GPU = 500_000_000
+WORK_THAT_KEEPS_GAMES_WAITING = 2_000_000_000
+MOST_THREADS = 16
+# Roughly, multiply-adds per number in an image and per entity.
+IMAGE_WORK = {"simple": 100, "nature_cnn": 350, "match3": 5000, "resnet": 2000, "fully_connected": 128}
+ENTITY_WORK = 5 * 128 * 128
 
 
 @dataclass(frozen=True)
 class Tuning:
+    """With `capture` off, networks run exactly as written, in plain torch."""
+
     device: torch.device = torch.device("cpu")  # noqa: RUF009 (immutable)
     capture: bool = True
     bfloat16: bool = False
+    onednn: bool = False
     threads: int = 1
 
     def apply(self) -> None:
@@ -21,6 +41,88 @@ class Tuning:
             torch.set_num_threads(self.threads)
 
 
-def choose_tuning(torch_settings: Any, spec: BehaviorSpec, behavior_settings: Any, workers: int) -> Tuning:
-    device = torch.device(torch_settings.device or "cpu")
-    return Tuning(device, torch_settings.capture, threads=torch_settings.threads or 1)
+def choose_tuning(
+    torch_settings: TorchSettings, spec: BehaviorSpec, behavior_settings: BehaviorSettings, workers: int
+) -> Tuning:
+    work = step_work(spec, behavior_settings)
+    device = find_device(torch_settings.device) if torch_settings.device else _default_device(work)
+    on_cpu = device.type == "cpu"
+    tuning = Tuning(
+        device,
+        capture=torch_settings.capture,
+        bfloat16=on_cpu and torch_settings.reduced_precision and cpu_has_bfloat16(),
+        onednn=on_cpu and onednn_is_fastest(),
+        threads=torch_settings.threads or (choose_threads(work, available_cores(), workers) if on_cpu else 1),
+    )
+    logger.debug("Learning with %s", tuning)
+    return tuning
+
+
+def step_work(spec: BehaviorSpec, settings: BehaviorSettings) -> int:
+    """About how many multiply-adds a gradient step takes."""
+    network = settings.network_settings
+    per_row = sum(a * b for a, b in itertools.pairwise(network.widths))
+    for sensor in spec.sensors:
+        if sensor.kind == "entities":
+            per_row += sensor.shape[0] * ENTITY_WORK
+        else:
+            per_number = IMAGE_WORK[network.vis_encode_type] if sensor.kind == "image" else network.widths[0]
+            per_row += math.prod(sensor.shape) * per_number
+    bodies = {"sac": 5, "poca": 8}.get(settings.trainer_type, 2)
+    passes = 3  # forward, and backward to the inputs and to the weights
+    return per_row * getattr(settings.hyperparameters, "batch_size", 1) * bodies * passes
+
+
+def choose_threads(work: int, cores: int, workers: int) -> int:
+    """A worker and its game take turns on one core, which they give up when they must wait for the learner."""
+    free = cores - workers
+    if work >= WORK_THAT_KEEPS_GAMES_WAITING:
+        free = max(free, cores // 2 + 1)
+    return max(1, min(free, work // WORK_PER_THREAD, MOST_THREADS))
+
+
+def find_device(name: str) -> torch.device:
+    kind, colon, number = name.partition(":")
+    if kind not in ("cpu", *ACCELERATORS) or (colon and not (number.isascii() and number.isdigit())):
+        raise PacelineError(f"'{name}' is not a device. Give --torch-device one of cpu, cuda, cuda:N, mps or xpu.")
+    if kind == "cpu":
+        return torch.device("cpu")
+    count = _device_count(kind)
+    if count == 0:
+        raise PacelineError(
+            f"The device '{name}' was asked for, but torch {torch.__version__} finds no {kind} device. Install a build "
+            f"of torch for {kind} (https://pytorch.org/get-started) and its driver, or use --torch-device cpu."
+        )
+    if int(number or 0) >= count:
+        known = ", ".join(f"{kind}:{index}" for index in range(count))
+        raise PacelineError(f"There is no device '{name}'. Give --torch-device one of {known}.")
+    return torch.device(kind, int(number or 0))
+
+
+def _device_count(kind: str) -> int:
+    if kind == "mps":
+        return int(torch.backends.mps.is_available())
+    backend = getattr(torch, kind)
+    return backend.device_count() if backend.is_available() else 0
+
+
+def _default_device(work: int) -> torch.device:
+    if not _device_count("cuda"):
+        return torch.device("cpu")
+    if work >= WORK_FOR_A_GPU:
+        logger.info("Learning on the GPU (cuda:0).")
+        return torch.device("cuda", 0)
+    logger.info("This network is small, so it learns on the CPU. To use the GPU anyway, pass --torch-device cuda.")
+    return torch.device("cpu")
+
+
+def cpu_has_bfloat16() -> bool:
+    """In hardware: oneDNN also offers an emulation, which is slower than floats."""
+    has_instructions = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    return torch.backends.mkldnn.is_available() and has_instructions()
+
+
+def onednn_is_fastest() -> bool:
+    """MKL, torch's default on x86, leaves half of an AMD core unused; on Intel the two are level."""
+    on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return on_x86 and torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")

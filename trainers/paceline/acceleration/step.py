@@ -1,49 +1,152 @@
 """What algorithms call: a gradient step, a forward pass and a target update, each by the fastest path."""
 
+import logging
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from paceline.acceleration.adam import Adam
+from paceline.acceleration.capture import CAPTURABLE_DEVICES, Replay, capture, same_randomness
 from paceline.acceleration.device import Tuning
+from paceline.acceleration.kernels import cpu_kernels, denormals_flushed
+from paceline.acceleration.tree import leaves, map_tensors
+
+logger = logging.getLogger(__name__)
+
+MOST_SHAPES = 8
+# Rounding can put one row on the other side of a clip, so a single disagreement proves nothing.
+CHECKS = 3
+TOLERANCE, BFLOAT16_TOLERANCE = 1e-3, 3e-2
 
 Objective = Callable[[Any], tuple[Sequence[Tensor], dict[str, Tensor]]]
 
 
+@dataclass
+class _Captured:
+    inputs: list[Tensor]
+    replay: Replay
+    checks_left: int = CHECKS  # none once it has agreed with the eager step
+
+
 class GradientStep:
-    """`objective(batch)` gives one loss per optimiser, and scalar statistics."""
+    """`objective(batch)` gives one loss per optimiser, and scalar statistics.
+
+    The objective is recorded once per batch shape and replayed, so whatever changes between steps must be a tensor
+    that is changed in place. An objective that cannot be recorded, or whose replay disagrees with it, runs eagerly.
+    """
 
     def __init__(self, objective: Objective, optimizers: Sequence[Adam], tuning: Tuning) -> None:
         self._objective = objective
         self._optimizers = list(optimizers)
         self._tuning = tuning
+        self._captures: dict[Any, _Captured | None] = {}
         self._names: list[str] = []
-        self._totals: Tensor | float = 0.0
+        self._statistics = self._totals = torch.zeros(0, device=tuning.device)
         self._count = 0
+        self.replayed = 0  # how many steps ran captured
 
     def prepare(self, batch: Any) -> None:
         """Gets ready for batches of this shape, without changing the weights or the random generator."""
+        self._captured(batch, leaves(batch))
 
     def __call__(self, batch: Any) -> None:
-        with torch.enable_grad():
-            losses, statistics = self._objective(batch)
-        for loss, optimizer in zip(losses, self._optimizers, strict=True):
-            gradients = torch.autograd.grad(loss, optimizer.parameters, retain_graph=True, materialize_grads=True)
-            torch._foreach_copy_(optimizer.gradients, gradients)
-        self._names = list(statistics)
-        if statistics:
-            self._totals = self._totals + torch.stack([each.detach() for each in statistics.values()])
-        self._count += 1
-        for optimizer in self._optimizers:
-            optimizer.step()
+        tensors = leaves(batch)
+        with denormals_flushed():
+            captured = self._captured(batch, tensors)
+            if captured is None:
+                self._store(self._compute(batch))
+            elif captured.checks_left:
+                self._check(captured, batch)
+            else:
+                self._replay(captured, tensors)
+                self.replayed += 1
+            self._totals += self._statistics
+            self._count += 1
+            for optimizer in self._optimizers:
+                optimizer.step()
 
     def take_means(self) -> dict[str, float]:
         """The mean of each statistic over the steps since the last call."""
-        totals, count = self._totals, self._count
-        self._totals, self._count = 0.0, 0
-        return dict(zip(self._names, (totals / count).tolist())) if isinstance(totals, Tensor) else {}
+        means = dict(zip(self._names, (self._totals / self._count).tolist())) if self._count else {}
+        self._totals.zero_()
+        self._count = 0
+        return means
+
+    def _compute(self, batch: Any) -> list[Tensor]:
+        """Every optimiser's gradients, then the statistics."""
+        with torch.enable_grad(), cpu_kernels(self._tuning):
+            losses, statistics = self._objective(batch)
+        results: list[Tensor] = []
+        for loss, optimizer in zip(losses, self._optimizers, strict=True):
+            keep = optimizer is not self._optimizers[-1]
+            results += torch.autograd.grad(loss, optimizer.parameters, retain_graph=keep, materialize_grads=True)
+        self._names = list(statistics)
+        return [*results, torch.stack([each.detach() for each in statistics.values()])] if statistics else results
+
+    def _destinations(self) -> list[Tensor]:
+        if len(self._statistics) != len(self._names):
+            self._statistics, self._totals = torch.zeros(2, len(self._names), device=self._tuning.device)
+        gradients = [gradient for optimizer in self._optimizers for gradient in optimizer.gradients]
+        return [*gradients, self._statistics] if self._names else gradients
+
+    def _store(self, results: list[Tensor]) -> None:
+        torch._foreach_copy_(self._destinations(), results)
+
+    def _captured(self, batch: Any, tensors: list[Tensor]) -> _Captured | None:
+        if not self._tuning.capture or self._tuning.device.type not in CAPTURABLE_DEVICES:
+            return None
+        key = _signature(tensors)
+        if key not in self._captures and len(self._captures) < MOST_SHAPES:
+            own = map_tensors(lambda tensor: tensor.detach().clone(memory_format=torch.contiguous_format), batch)
+            try:
+                replay = capture(lambda: self._compute(own), self._destinations, self._tuning)
+                self._captures[key] = _Captured(leaves(own), replay)
+            except Exception as error:  # a fault of the objective itself is raised again by the eager step
+                self._give_up(key, repr(error))
+        return self._captures.get(key)
+
+    def _replay(self, captured: _Captured, tensors: list[Tensor]) -> None:
+        if tensors:
+            with torch.no_grad():
+                torch._foreach_copy_(captured.inputs, tensors)
+        captured.replay()
+
+    def _check(self, captured: _Captured, batch: Any) -> None:
+        """Runs both ways on the same noise, and keeps the eager result."""
+        tensors = leaves(batch)
+        try:
+            with same_randomness(self._tuning.device):
+                self._replay(captured, tensors)
+        except Exception as error:
+            self._give_up(_signature(tensors), repr(error))
+        expected = self._compute(batch)
+        if all(each.isfinite().all() for each in expected):
+            if _agree(self._destinations(), expected, BFLOAT16_TOLERANCE if self._tuning.bfloat16 else TOLERANCE):
+                captured.checks_left = 0
+            elif captured.checks_left > 1:
+                captured.checks_left -= 1
+            else:
+                self._give_up(_signature(tensors), "its replay gave other gradients")
+        self._store(expected)
+
+    def _give_up(self, key: Any, reason: str) -> None:
+        self._captures[key] = None
+        name = getattr(self._objective, "__qualname__", "A gradient step")
+        logger.debug("%s runs eagerly, as it could not be captured: %s", name, reason)
+
+
+def _signature(tensors: list[Tensor]) -> Any:
+    return tuple([(tensor.shape, tensor.dtype) for tensor in tensors])
+
+
+def _agree(actual: list[Tensor], expected: list[Tensor], tolerance: float) -> bool:
+    sizes = torch.stack([each.norm() for each in expected])
+    errors = torch.stack([(a - b).norm() for a, b in zip(actual, expected)])
+    # A gradient that is zero in theory, as for attention's key bias, is all rounding error.
+    return bool((errors <= tolerance * sizes + 1e-5 * sizes.max()).all())
 
 
 class Evaluation:
@@ -51,9 +154,10 @@ class Evaluation:
 
     def __init__(self, function: Callable[[Any], tuple[Tensor, ...]], tuning: Tuning) -> None:
         self._function = function
+        self._tuning = tuning
 
     def __call__(self, batch: Any) -> tuple[Tensor, ...]:
-        with torch.no_grad():
+        with torch.no_grad(), denormals_flushed(), cpu_kernels(self._tuning):
             return self._function(batch)
 
 

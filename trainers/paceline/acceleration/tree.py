@@ -8,16 +8,16 @@ from torch import Tensor
 Tree = TypeVar("Tree")
 
 
-def map_tensors(function: Callable[[Tensor], Any], batch: Tree) -> Tree:
+def map_tensors(function: Callable[[Any], Any], batch: Tree, kind: type = Tensor) -> Tree:
     """The same structure with `function` applied to each tensor. Anything else is kept as it is."""
     node: Any = batch
-    if isinstance(node, Tensor):
+    if isinstance(node, kind):
         node = function(node)
     elif isinstance(node, (tuple, list)):
-        items = [map_tensors(function, item) for item in node]
+        items = [map_tensors(function, item, kind) for item in node]
         node = type(node)(*items) if hasattr(node, "_fields") else type(node)(items)
     elif isinstance(node, dict):
-        node = {key: map_tensors(function, item) for key, item in node.items()}
+        node = {key: map_tensors(function, item, kind) for key, item in node.items()}
     return node
 
 

@@ -1,0 +1,97 @@
+"""Swaps in faster CPU kernels for large layers while a network runs. The choice rests on shapes and CPU features."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from paceline.acceleration.device import Tuning
+
+# Below this, converting to bfloat16 and back costs what it saves.
+BFLOAT16_MULTIPLY_ADDS = 2**26
+BFLOAT16_WIDTH = 128
+# Below this, oneDNN's set-up costs what it saves.
+ONEDNN_MULTIPLY_ADDS = 2**21
+
+
+@contextmanager
+def cpu_kernels(tuning: Tuning) -> Iterator[None]:
+    if tuning.device.type == "cpu" and tuning.capture:
+        with _Kernels(tuning):
+            yield
+    else:
+        yield
+
+
+@contextmanager
+def denormals_flushed() -> Iterator[None]:
+    """The moments of idle weights decay to denormal numbers, which many CPUs handle a hundred times slower."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+class _Kernels(TorchFunctionMode):
+    """Only hidden dense layers and convolutions are rounded, so vector observations and heads keep full precision."""
+
+    def __init__(self, tuning: Tuning) -> None:
+        super().__init__()
+        self._tuning = tuning
+        self._swaps: dict[Any, Any] = {
+            functional.linear: self._linear,
+            functional.silu: self._silu,
+            functional.conv2d: self._convolution,
+        }
+        self._activation: Tensor | None = None
+        self._widened: tuple[Tensor, Tensor] | None = None
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self._swaps.get(function, function)(*args, **(kwargs or {}))
+
+    def _widen(self, narrow: Tensor) -> Tensor:
+        """Callers get floats. When the next layer takes the original back, a captured step drops the conversion."""
+        self._widened = (narrow.float(), narrow)
+        return self._widened[0]
+
+    def _original(self, tensor: Tensor) -> Tensor:
+        return self._widened[1] if self._widened and self._widened[0] is tensor else tensor
+
+    def _silu(self, input: Tensor, inplace: bool = False) -> Tensor:
+        original = input if inplace else self._original(input)
+        result = functional.silu(original, inplace)
+        self._activation = result if original is input else self._widen(result)
+        return self._activation
+
+    def _linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        work = input.numel() * weight.shape[0]
+        is_large = work >= BFLOAT16_MULTIPLY_ADDS and min(weight.shape) >= BFLOAT16_WIDTH
+        if self._tuning.bfloat16 and is_large and (input is self._activation or input.dtype == torch.bfloat16):
+            return self._widen(functional.linear(*_rounded(self._original(input), weight, bias)))
+        input = input.to(weight.dtype)
+        if self._tuning.onednn and work >= ONEDNN_MULTIPLY_ADDS and not torch.is_grad_enabled():
+            return torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")
+        return functional.linear(input, weight, bias)
+
+    def _convolution(
+        self, input: Tensor, weight: Tensor, bias: Any = None, stride: Any = 1, *rest: Any, **options: Any
+    ) -> Tensor:
+        input = input.contiguous(memory_format=torch.channels_last)
+        positions = (
+            math.prod(input.shape) // input.shape[1] // (math.prod(stride) if isinstance(stride, tuple) else stride**2)
+        )
+        is_large = positions * weight.numel() >= BFLOAT16_MULTIPLY_ADDS
+        operands = (input, weight, bias)
+        if input.dtype == torch.bfloat16 or (self._tuning.bfloat16 and is_large):
+            operands = _rounded(*operands)
+        return functional.conv2d(*operands, stride, *rest, **options)
+
+
+def _rounded(input: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
+    return input.bfloat16(), weight.bfloat16(), None if bias is None else bias.bfloat16()
