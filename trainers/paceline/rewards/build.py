@@ -6,6 +6,7 @@ from typing import Any
 from paceline.acceleration.device import Tuning
 from paceline.rewards.curiosity import Curiosity
 from paceline.rewards.extrinsic import Extrinsic
+from paceline.rewards.gail import GAIL
 from paceline.rewards.rnd import RND
 from paceline.rewards.signal import RewardSignal
 from paceline_envs.specs import BehaviorSpec
@@ -18,6 +19,7 @@ def build_signals(
     builders: dict[str, Callable[[Any], RewardSignal]] = {
         "extrinsic": Extrinsic,
         "curiosity": lambda signal: Curiosity(signal, spec, tuning),
+        "gail": lambda signal: GAIL(signal, spec, squashed, tuning),
         "rnd": lambda signal: RND(signal, spec, tuning),
     }
     return [builders[name](signal) for name, signal in settings.items()]

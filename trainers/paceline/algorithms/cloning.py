@@ -1,0 +1,86 @@
+"""Behavioural cloning: training the actor to repeat recorded actions, beside whatever the algorithm teaches it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from paceline.acceleration.adam import Adam
+from paceline.acceleration.device import Tuning
+from paceline.acceleration.step import GradientStep
+from paceline.acceleration.tree import map_tensors
+from paceline.algorithms.schedules import scheduled
+from paceline.networks.actor import Actor
+from paceline.networks.layers import concat, masked_mean
+from paceline.rewards.recordings import recorded_transitions
+from paceline.rewards.signal import Transitions
+from paceline.settings import BehaviorSettings
+
+DEFAULT_EPOCHS = 3
+RATE_FLOOR = 1e-10
+PADDING = -1
+
+
+class Cloning:
+    def __init__(self, actor: Actor, settings: BehaviorSettings, squashed: bool, tuning: Tuning) -> None:
+        cloning, memory = settings.behavioral_cloning, settings.network_settings.memory
+        assert cloning is not None
+        self._actor, self._settings = actor, cloning
+        self._rate = settings.hyperparameters.learning_rate * cloning.strength
+        self._recorded, ends = recorded_transitions(cloning.demo_path, actor.spec, squashed, tuning.device)
+        self._length = memory.sequence_length if memory else 1
+        self._sequences = cut_sequences(ends, self._length).to(tuning.device)
+        available = len(self._sequences)
+        batch_size = cloning.batch_size or settings.hyperparameters.batch_size
+        self._per_batch = max(1, min(batch_size // self._length, available))
+        per_pass = (
+            min(cloning.samples_per_update // self._length, available) if cloning.samples_per_update else available
+        )
+        self._batches = max(1, per_pass // self._per_batch)
+        self.optimizer = Adam(actor.parameters(), self._rate)
+        self._step = GradientStep(self.objective, [self.optimizer], tuning)
+
+    def update(self, step: int) -> None:
+        fade = self._settings.steps
+        if (fade and step >= fade) or not self._rate:
+            return
+        self.optimizer.learning_rate = scheduled("linear" if fade else "constant", self._rate, RATE_FLOOR, step, fade)
+        for _ in range(self._settings.num_epoch or DEFAULT_EPOCHS):
+            order = torch.randperm(len(self._sequences))[: self._batches * self._per_batch].to(self._sequences.device)
+            for rows in self._sequences[order].view(self._batches, -1):
+                self._step(self.batch(rows))
+
+    def batch(self, rows: Tensor) -> Transitions:
+        batch = map_tensors(lambda column: column[rows], self._recorded)
+        return batch._replace(real=(rows != PADDING).float())
+
+    def objective(self, batch: Transitions) -> tuple[list[Tensor], dict[str, Tensor]]:
+        actor, rows = self._actor, len(batch.real)
+        continuous = actor.spec.actions.continuous
+        allowed = batch.real.new_ones(rows, actor.spec.actions.choices)
+        memory = batch.real.new_zeros(rows // self._length, actor.memory_size)
+        distribution = actor(batch.observations, allowed, memory)
+        errors = []
+        if continuous:  # a sample rather than the mean, so that the spread shrinks too
+            errors.append(torch.square(distribution.sample_continuous()[0] - batch.actions[:, :continuous]).mean(1))
+        if branches := distribution.log_probabilities:
+            errors.append(-(concat(branches) * batch.actions[:, continuous:]).sum(1) / len(branches))
+        loss = masked_mean(sum(errors[1:], errors[0]), batch.real)
+        return [loss], {"Losses/Pretraining Loss": loss}
+
+    def take_statistics(self) -> dict[str, float]:
+        return self._step.take_means()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"optimizer": self.optimizer.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.optimizer.load_state_dict(state["optimizer"])
+
+
+def cut_sequences(ends: list[int], length: int) -> Tensor:
+    """[sequences, length] row numbers. `ends` is one past each episode's last row; no sequence crosses one."""
+    pieces = []
+    for start, end in zip([0, *ends], ends):
+        pieces += [torch.arange(start, end), torch.full(((start - end) % length,), PADDING)]
+    return torch.cat(pieces).view(-1, length)

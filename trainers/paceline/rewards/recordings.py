@@ -1,0 +1,31 @@
+"""Demonstrations in the form that algorithms give their own steps, for GAIL and cloning."""
+
+import numpy as np
+import torch
+
+from paceline.acceleration.tree import map_tensors
+from paceline.rewards.signal import Transitions
+from paceline_envs.specs import BehaviorSpec
+from paceline_envs.unity.demos import load_demonstrations
+
+RAW_ACTION_SCALE = 3.0  # an unsquashed policy learns u and sends clip(u, -3, 3) / 3
+
+
+def recorded_transitions(
+    path: str, spec: BehaviorSpec, squashed: bool, device: torch.device
+) -> tuple[Transitions, list[int]]:
+    """The steps, and one past the last row of each episode."""
+    demos = load_demonstrations(path).fitted_to(spec)
+    # A player's controls can go past ±1, which no policy can send.
+    continuous = demos.continuous.clip(-1, 1) * (1 if squashed else RAW_ACTION_SCALE)
+    one_hots = [choices[:, None] == np.arange(size) for choices, size in zip(demos.discrete.T, spec.actions.branches)]
+    steps = Transitions(
+        observations=tuple(map(torch.tensor, demos.observations)),
+        actions=torch.tensor(np.hstack([continuous, *one_hots]), dtype=torch.float32),
+        rewards=torch.tensor(demos.rewards),
+        done=torch.tensor(demos.done, dtype=torch.float32),
+        next_observations=(),
+        real=torch.ones(len(demos)),
+    )
+    ends = [*np.flatnonzero(demos.first)[1:].tolist(), len(demos)]
+    return map_tensors(lambda column: column.to(device), steps), ends
