@@ -1,5 +1,6 @@
 import io
 import logging
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +11,7 @@ from rich.text import Text
 from paceline.run import live_view, tags
 from paceline.run.live_view import BLOCKS, SPARKLINE_WIDTH, LiveView, Trend
 from paceline.run.statistics import Statistics
+from paceline.settings import BehaviorSettings
 from paceline.settings.reader import read_settings
 
 NAME = "[/red]:smile:"
@@ -81,3 +83,12 @@ def test_the_sparkline_spans_the_whole_run_in_fixed_room():
     assert SPARKLINE_WIDTH / 2 <= len(line) <= SPARKLINE_WIDTH
     assert list(line) == sorted(line)
     assert set(line) == set(BLOCKS)
+
+
+def test_a_view_that_cannot_draw_hands_the_console_back(clock, caplog):
+    stdout = sys.stdout
+    statistics, _ = open_view("ascii")
+    statistics.describe("球", BehaviorSettings(), 0)
+    statistics.progress("球", 10)
+    assert sys.stdout is stdout
+    assert "LiveView failed" in caplog.text

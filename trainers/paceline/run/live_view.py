@@ -1,6 +1,7 @@
 """A few lines at the foot of the terminal that show how each behaviour is doing. Log lines scroll above them."""
 
 import math
+import sys
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -86,7 +87,7 @@ class LiveView:
         self._settings = settings
         # Soft wrapping leaves long log lines to the terminal, so that paths can be copied whole.
         self._console = console or Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-        self._live = Live(console=self._console, auto_refresh=False)
+        self._live = Live(console=self._console, auto_refresh=False, redirect_stderr=sys.stderr.isatty())
         self._standings: dict[str, Standing] = {}
         self._drawn_at = -math.inf
 

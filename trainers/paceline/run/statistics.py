@@ -4,6 +4,7 @@ import logging
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
@@ -134,6 +135,11 @@ class Statistics:
             try:
                 getattr(writer, hook)(*arguments)
             except Exception as error:
+                for name in HOOKS:
+                    self._writers[name] = [other for other in self._writers[name] if other is not writer]
+                if hook != "close" and hasattr(writer, "close"):
+                    with suppress(Exception):
+                        writer.close()  # before logging, since a live view holds the console
                 logger.warning(
                     "The statistics writer %s failed in %s and is now off: %r",
                     type(writer).__name__,
@@ -141,6 +147,3 @@ class Statistics:
                     error,
                     exc_info=logger.isEnabledFor(logging.DEBUG),
                 )
-                for name in HOOKS:
-                    if name != "close":
-                        self._writers[name] = [other for other in self._writers[name] if other is not writer]
