@@ -1,0 +1,108 @@
+"""What every algorithm has: an actor, reward signals, optional cloning, statistics and saved state."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import torch
+
+from paceline.acceleration.device import Tuning
+from paceline.acceleration.tree import map_tensors
+from paceline.algorithms.cloning import Cloning
+from paceline.algorithms.experience import Experience, read_chunk
+from paceline.algorithms.valuation import block_rows
+from paceline.networks.actor import Actor
+from paceline.rewards.build import build_signals
+from paceline.rollout.messages import Chunk, Pace
+from paceline.settings import BehaviorSettings
+from paceline_envs.specs import BehaviorSpec
+
+
+class Algorithm:
+    """A subclass defines `pace` and `learn`. Any attribute with a `state_dict` method is saved and restored."""
+
+    squashed = False  # actions pass through tanh, and their deviation depends on the observation
+    with_mates = False  # rows include each agent's group
+
+    def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, tuning: Tuning) -> None:
+        self.spec, self.settings, self.tuning, self.device = spec, settings, tuning, tuning.device
+        self.hyperparameters = settings.hyperparameters
+        memory = settings.network_settings.memory
+        self.sequence_length = memory.sequence_length if memory else 1
+        self.actor = Actor(spec, settings.network_settings, self.squashed).to(self.device)
+        self.signals = build_signals(settings.reward_signals, spec, self.squashed, tuning)
+        self.needs_next = any(signal.needs_next_observations for signal in self.signals)
+        self.gammas = torch.tensor([signal.gamma for signal in self.signals], device=self.device)
+        self.ending = torch.tensor([float(signal.ends_with_episode) for signal in self.signals], device=self.device)
+        self.cloning = Cloning(self.actor, settings, self.squashed, tuning) if settings.behavioral_cloning else None
+        self.stopping = threading.Event()  # once set, a long update should return early
+        self.samples: dict[str, list[float]] = defaultdict(list)
+
+    def pace(self, repeatable: bool) -> Pace:
+        """For all workers together. When `repeatable`, a new policy takes effect only after the whole lag."""
+        raise NotImplementedError
+
+    def learn(self, experience: Experience, step: int) -> bool:
+        """Take in fresh experience that has brought the behaviour to `step`. Returns whether the actor changed."""
+        raise NotImplementedError
+
+    def resume(self, step: int, replay: dict[str, Any] | None) -> None:
+        """Called after `load_state_dict` when a run carries on, with what `replay_state` last returned."""
+
+    def replay_state(self) -> dict[str, Any] | None:
+        """Experience to keep beside the checkpoint."""
+        return None
+
+    def digest(self, chunk: Chunk, source: Hashable, training: bool) -> Experience:
+        """Score a chunk with every reward signal. In training it also moves the normalisers."""
+        rows, outline = read_chunk(chunk, self.spec), chunk.outline
+        agents: list[Hashable] = [(source, agent) for agent in outline.agents.tolist()]
+        rewards = torch.zeros(len(rows.rewards), len(self.signals))
+        experience = Experience(rows, rewards, outline.lengths, outline.first, agents)
+        for block in experience.is_step.nonzero().ravel().split(4 * block_rows(rows)):
+            steps = self.on_device(rows.transitions(block, torch.ones(len(block)), self.needs_next))
+            rewards[block] = torch.stack([signal.rewards(steps) for signal in self.signals], 1).cpu()
+            if training:
+                self.actor.body.normalizers.update(steps.observations)
+                for signal in self.signals:
+                    signal.observe(steps.observations)
+        return experience
+
+    def discounts(self, done: torch.Tensor) -> torch.Tensor:
+        """[rows, signals]: what the next value counts for."""
+        return self.gammas * (1 - done[:, None] * self.ending)
+
+    def on_device(self, batch: Any) -> Any:
+        return batch if self.device.type == "cpu" else map_tensors(lambda tensor: tensor.to(self.device), batch)
+
+    def record(self, statistics: Mapping[str, float]) -> None:
+        for tag, value in statistics.items():
+            self.samples[tag].append(value)
+
+    def record_per_trajectory(self, kind: str, estimates: torch.Tensor, data: Experience) -> None:
+        """Each trajectory's mean of [rows, signals] estimates, as `Policy/<Signal> <kind>`."""
+        totals = (estimates.cpu().double() * data.is_step[:, None]).cumsum(0).numpy()[data.starts + data.lengths]
+        totals[1:] -= totals[:-1].copy()
+        for signal, means in zip(self.signals, totals.T / data.lengths):
+            self.samples[f"Policy/{signal.name.capitalize()} {kind}"] += means.tolist()
+
+    def take_statistics(self) -> dict[str, list[float]]:
+        for part in self.signals if self.cloning is None else [*self.signals, self.cloning]:
+            self.record(part.take_statistics())
+        samples, self.samples = self.samples, defaultdict(list)
+        return samples
+
+    def parts(self) -> dict[str, Any]:
+        """Everything that has state, by the name it is saved under."""
+        own = {name: part for name, part in vars(self).items() if hasattr(part, "load_state_dict")}
+        return own | {f"signal.{signal.name}": signal for signal in self.signals}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self.parts().items()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """A part that `state` lacks keeps its fresh values."""
+        for name, part in self.parts().items():
+            if name in state:
+                part.load_state_dict(state[name])

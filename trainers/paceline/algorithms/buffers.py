@@ -1,0 +1,138 @@
+"""Where experience waits: the update buffer of PPO and POCA, and the replay ring of SAC."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor
+
+from paceline.acceleration.tree import leaves, map_tensors
+from paceline.algorithms.experience import Experience, cut_sequences
+from paceline_envs.errors import PacelineError
+
+
+def allocate(like: Any, rows: int) -> Any:
+    """Columns shaped like these. Rows cost no memory until they are written."""
+    try:
+        return map_tensors(lambda column: column.new_empty(rows, *column.shape[1:]), like)
+    except RuntimeError:
+        needed = rows * sum(column[0].nbytes for column in leaves(like))
+        raise PacelineError(
+            f"The buffer needs {needed / 1e9:.1f} GB, and this computer has {psutil.virtual_memory().total / 1e9:.1f}. "
+            "Lower buffer_size, or make the observations smaller."
+        ) from None
+
+
+class UpdateBuffer:
+    """Fresh trajectories, written once into place so that images are never held twice."""
+
+    def __init__(self, buffer_size: int, sequence_length: int) -> None:
+        self.buffer_size, self.sequence_length = buffer_size, sequence_length
+        self.columns: Any = None
+        self.clear()
+
+    def clear(self) -> None:
+        self.rows = 0
+        self.size = 0  # steps with their padding, which is what tuned configs count
+        self.lengths: list[int] = []
+        self.first: list[bool] = []
+        self.agents: list[Hashable] = []
+
+    def add(self, experience: Experience) -> None:
+        fresh, end = (experience.rows, experience.rewards), self.rows + len(experience.rewards)
+        self._make_room(fresh, end)
+        _write(self.columns, fresh, self.rows)
+        self.rows = end
+        self.size += int((-(-experience.lengths // self.sequence_length)).sum()) * self.sequence_length
+        self.lengths += experience.lengths.tolist()
+        self.first += experience.first.tolist()
+        self.agents += experience.agents
+
+    def contents(self, device: torch.device) -> Experience:
+        rows, rewards = map_tensors(lambda column: column[: self.rows].to(device), self.columns)
+        return Experience(rows, rewards, np.array(self.lengths), np.array(self.first), self.agents)
+
+    def _make_room(self, fresh: Any, end: int) -> None:
+        """Also widens the columns of mates, when a larger group turns up."""
+        if self.columns is None:
+            self.columns = allocate(fresh, end + self.buffer_size * 3 // 2)
+        pairs = list(zip(leaves(self.columns), leaves(fresh)))
+        if end > len(pairs[0][0]) or any(new.shape[1:] > old.shape[1:] for old, new in pairs):
+            wider = iter(max(pair, key=lambda column: column.shape[1:]) for pair in pairs)
+            kept = map_tensors(lambda column: column[: self.rows], self.columns)
+            self.columns = allocate(map_tensors(lambda _: next(wider), fresh), max(end * 3 // 2, len(pairs[0][0])))
+            _write(self.columns, kept, 0)
+
+
+def _write(columns: Any, fresh: Any, start: int) -> None:
+    for column, values in zip(leaves(columns), leaves(fresh)):
+        place = column[start : start + len(values)]
+        if place.shape != values.shape:
+            place = place.zero_()[:, : values.shape[1]]
+        place.copy_(values)
+
+
+class ReplayBuffer:
+    """A ring of rows, in which a step's next observation is the next row. Whole sequences fall out as it turns.
+
+    Positions count every row ever written; a position's place in the ring is its remainder.
+    """
+
+    def __init__(self, capacity: int, sequence_length: int) -> None:
+        self.capacity, self.sequence_length = capacity, sequence_length
+        self.columns: Any = None
+        self.written = 0
+        self.starts, self.lengths = np.zeros((2, capacity), np.int64)  # a second ring, of sequences
+        self.oldest = self.newest = 0  # the sequences held are numbered from oldest to just below newest
+        self.longest = 1
+
+    @property
+    def size(self) -> int:
+        """Steps with their padding."""
+        return (self.newest - self.oldest) * self.sequence_length
+
+    def add(self, columns: Any, starts: np.ndarray, lengths: np.ndarray) -> None:
+        """Add rows, with the first row and the steps of each trajectory among them."""
+        if self.columns is None:
+            self.columns = allocate(columns, self.capacity)
+        count = len(leaves(columns)[0])
+        places = torch.arange(self.written, self.written + count)[-self.capacity :] % self.capacity
+        for column, values in zip(leaves(self.columns), leaves(columns)):
+            column.index_copy_(0, places, values[-self.capacity :])
+        starts, lengths = cut_sequences(starts + self.written, lengths, self.sequence_length)
+        self.written += count
+        lowest = self.written - self.capacity
+        at_risk = np.arange(self.oldest, min(self.newest, self.oldest + count))
+        self.oldest += int((self.starts[at_risk % self.capacity] < lowest).sum())
+        starts, lengths = starts[starts >= lowest], lengths[starts >= lowest]
+        numbers = np.arange(self.newest, self.newest + len(starts)) % self.capacity
+        self.starts[numbers], self.lengths[numbers] = starts, lengths
+        self.newest += len(starts)
+        self.longest = int(lengths.max(initial=self.longest))
+
+    def draw(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The first positions and the lengths of sequences, uniform with replacement."""
+        numbers = torch.randint(self.oldest, self.newest, (count,)).numpy() % self.capacity
+        return self.starts[numbers], self.lengths[numbers]
+
+    def state_dict(self) -> dict[str, Any]:
+        numbers = np.arange(self.oldest, self.newest) % self.capacity
+        return {
+            "columns": [column[: self.written] for column in leaves(self.columns)],
+            "written": self.written,
+            "starts": torch.from_numpy(self.starts[numbers]),
+            "lengths": torch.from_numpy(self.lengths[numbers]),
+        }
+
+    def restore(self, state: dict[str, Any], like: Any) -> bool:
+        """Refill from a ring of any capacity whose columns were like these. Returns whether they were."""
+        stored: list[Tensor] = state["columns"]
+        if [(each.shape[1:], each.dtype) for each in stored] != [(e.shape[1:], e.dtype) for e in leaves(like)]:
+            return False
+        held, written = len(stored[0]), state["written"]
+        oldest_first = (column.roll(-(written % held), 0) for column in stored)
+        columns = map_tensors(lambda _: next(oldest_first), like)
+        self.add(columns, state["starts"].numpy() - (written - held), state["lengths"].numpy())
+        return True

@@ -1,0 +1,106 @@
+"""Trajectories as tensors: one row per step, and after each trajectory a closing row with what came next."""
+
+from collections.abc import Hashable
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from paceline.acceleration.tree import map_tensors
+from paceline.rewards.signal import Transitions
+from paceline.rollout.messages import Chunk
+from paceline_envs.specs import BehaviorSpec
+
+Columns = TypeVar("Columns")
+
+
+class Mates(NamedTuple):
+    observations: tuple[Tensor, ...]  # per sensor, [rows, mates, *shape]
+    actions: Tensor  # [rows, mates, flat size]
+    present: Tensor  # [rows, 1 + mates], the agent itself first
+
+
+class Rows(NamedTuple):
+    """A column that a behaviour has no use for has width zero. Row i's next observation is row i + 1's."""
+
+    observations: tuple[Tensor, ...]
+    allowed: Tensor  # 1 for each discrete choice that was allowed
+    actions: Tensor  # continuous values as they are learned, then one-hots
+    log_probs: Tensor  # per continuous value and per branch, under the policy that acted
+    memory: Tensor  # the actor's, before acting
+    rewards: Tensor  # from the game, for this row's action
+    done: Tensor  # 1 where that action truly ended the episode, 0 at a time limit
+    mates: Mates | None
+
+    def transitions(self, index: Tensor, real: Tensor, with_next: bool) -> Transitions:
+        observations, actions, rewards, done = take((self.observations, self.actions, self.rewards, self.done), index)
+        following = take(self.observations, (index + 1) % len(self.done)) if with_next else ()  # a ring wraps
+        return Transitions(observations, actions, rewards, done, following, real)
+
+
+class Experience(NamedTuple):
+    rows: Rows
+    rewards: Tensor  # [rows, signals], times each signal's strength; 0 on closing rows
+    lengths: np.ndarray  # steps per trajectory
+    first: np.ndarray  # per trajectory, whether it begins its episode
+    agents: list[Hashable]  # per trajectory; equal for those of one episode
+
+    @property
+    def starts(self) -> np.ndarray:
+        return np.cumsum(self.lengths + 1) - self.lengths - 1
+
+    @property
+    def is_step(self) -> Tensor:
+        """False for closing rows."""
+        steps = torch.ones(len(self.rewards), dtype=torch.bool)
+        steps[torch.from_numpy(self.starts + self.lengths)] = False
+        return steps
+
+
+def read_chunk(chunk: Chunk, spec: BehaviorSpec) -> Rows:
+    arrived = chunk.columns["rewards"] + chunk.columns["group_rewards"] + chunk.columns.get("mate_rewards", 0)
+    closing = np.cumsum(chunk.outline.lengths + 1) - 1
+    rewards, done = np.zeros((2, len(arrived)), np.float32)
+    rewards[:-1], rewards[closing], done[closing - 1] = arrived[1:], 0, chunk.outline.terminal
+
+    def column(name: str) -> Tensor:
+        return torch.from_numpy(chunk.columns[name]) if name in chunk.columns else torch.zeros(len(arrived), 0)
+
+    def sensors(prefix: str) -> tuple[Tensor, ...]:
+        return tuple(column(f"{prefix}_{index}") for index in range(len(spec.sensors)))
+
+    grouped = "present" in chunk.columns
+    return Rows(
+        sensors("obs"),
+        column("allowed"),
+        column("actions"),
+        column("log_probs"),
+        column("memory"),
+        torch.from_numpy(rewards),
+        torch.from_numpy(done),
+        Mates(sensors("mate_obs"), column("mate_actions"), column("present").float()) if grouped else None,
+    )
+
+
+def take(columns: Columns, index: Tensor) -> Columns:
+    return map_tensors(lambda column: column.index_select(0, index), columns)
+
+
+def cut_sequences(starts: np.ndarray, lengths: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Cut trajectories into sequences of at most `size` steps. Returns their first rows and their lengths."""
+    counts = -(-lengths // size)
+    offsets = size * (np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts))
+    return starts.repeat(counts) + offsets, np.minimum(lengths.repeat(counts) - offsets, size)
+
+
+def pad_sequences(starts: np.ndarray, lengths: np.ndarray, size: int) -> tuple[Tensor, Tensor]:
+    """The rows of each sequence, and which are real; both [sequences, size]. Padding repeats the last step."""
+    offsets = np.arange(size)
+    index = starts[:, None] + np.minimum(offsets, lengths[:, None] - 1)
+    return torch.from_numpy(index), torch.from_numpy((offsets < lengths[:, None]).astype(np.float32))
+
+
+def padded_size(longest: int, sequence_length: int) -> int:
+    """Padding that no sequence reaches changes no gradient. Few sizes, since each is captured apart."""
+    return next(size for size in (sequence_length // 4, sequence_length // 2, sequence_length) if size >= longest)

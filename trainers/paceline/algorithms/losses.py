@@ -1,0 +1,49 @@
+"""Returns and trust-region losses, shared by PPO and POCA."""
+
+import torch
+from torch import Tensor
+
+from paceline.networks.layers import masked_mean
+
+LARGEST_LAG_WEIGHT = 2.0
+
+
+def generalized_advantages(rewards: Tensor, values: Tensor, discounts: Tensor, is_step: Tensor, lambd: float) -> Tensor:
+    """GAE (Schulman et al. 2016) over trajectories laid end to end. All but `is_step` are [rows, signals]."""
+    advantages = (rewards + discounts * values.roll(-1, 0) - values) * is_step[:, None]
+    # A[t] = error[t] + carry[t] A[t + 1], solved for all rows at once by doubling the span at each pass.
+    carry, span = lambd * discounts * is_step[:, None], 1
+    while span < len(advantages):
+        advantages[:-span] += carry[:-span] * advantages[span:]
+        carry[:-span] *= carry[span:].clone()
+        span *= 2
+    return advantages
+
+
+def standardized(advantages: Tensor, is_step: Tensor) -> Tensor:
+    steps = advantages[is_step]
+    return (advantages - steps.mean()) / (steps.std(correction=0) + 1e-10)
+
+
+def lag_weights(anchor_log_probs: Tensor, acted_log_probs: Tensor) -> Tensor:
+    """Corrects for data from an older policy than the one the update starts from (Hilton et al. 2021)."""
+    return (anchor_log_probs - acted_log_probs).exp().clamp(max=LARGEST_LAG_WEIGHT)
+
+
+def clipped_policy_loss(ratios: Tensor, advantages: Tensor, epsilon: Tensor, real: Tensor) -> Tensor:
+    """Each continuous value and each branch is a column, clipped on its own."""
+    clipped = torch.minimum(torch.maximum(ratios, 1 - epsilon), 1 + epsilon)
+    return -masked_mean(torch.minimum(ratios * advantages, clipped * advantages), real)
+
+
+def value_loss(values: Tensor, returns: Tensor, real: Tensor) -> Tensor:
+    return masked_mean((returns - values) ** 2, real)
+
+
+def clipped_value_loss(values: Tensor, old_values: Tensor, returns: Tensor, epsilon: Tensor, real: Tensor) -> Tensor:
+    clipped = old_values + torch.minimum(torch.maximum(values - old_values, -epsilon), epsilon)
+    return masked_mean(torch.maximum((returns - values) ** 2, (returns - clipped) ** 2), real)
+
+
+def explained_variance(values: Tensor, returns: Tensor) -> float:
+    return float(1 - (returns - values).var(correction=0) / (returns.var(correction=0) + 1e-10))

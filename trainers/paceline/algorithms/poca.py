@@ -1,0 +1,70 @@
+"""MA-POCA (Cohen et al. 2021): PPO's actor, judged by a critic that sees the whole group.
+
+One attention network gives both the group's value and an agent's counterfactual baseline: the value given what its
+mates did, but not what it did. An agent's advantage is the group's return less that baseline. An agent that leaves
+early bootstraps from the value of its survivors, which `rollout.groups` puts in its closing row.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from paceline.algorithms import losses
+from paceline.algorithms.experience import Experience, Mates, Rows, take
+from paceline.algorithms.ppo import PPO, Minibatch
+from paceline.networks.critics import GroupCritic
+
+
+class POCA(PPO):
+    with_mates = True
+    most_mates = 0
+
+    def build_critic(self) -> tuple[nn.Module, int]:
+        """The value and the baseline each have a memory; they are kept side by side."""
+        critic = GroupCritic(self.spec, self.settings.network_settings, len(self.signals), self.actor.body.normalizers)
+        return critic, 2 * critic.memory_size
+
+    def learn(self, experience: Experience, step: int) -> bool:
+        assert experience.rows.mates is not None
+        members = int(experience.rows.mates.present.sum(1)[experience.is_step].max())
+        self.critic.note_group_size(members)
+        self.most_mates = max(self.most_mates, members - 1)
+        return super().learn(experience, step)
+
+    def assess(self, observations: tuple[Tensor, ...], mates: Mates, memory: Tensor) -> tuple[Tensor, ...]:
+        """Values, baselines, and the memories of each."""
+        group = [torch.cat([own[:, None], theirs], 1) for own, theirs in zip(observations, mates.observations)]
+        actions = nn.functional.pad(mates.actions, (0, 0, 1, 0))
+        encoded, size = self.critic.encode(group), self.critic.memory_size
+        values, value_memories = self.critic.value(encoded, mates.present, memory[:, :size])
+        baselines, baseline_memories = self.critic.baseline(encoded, actions, mates.present, memory[:, size:])
+        return values, baselines, value_memories, baseline_memories
+
+    def estimate(self, rows: Rows, index: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        assert rows.mates is not None
+        values, baselines, *memories = self.assess(take(rows.observations, index), take(rows.mates, index), memory)
+        return torch.cat([values, baselines], 1), torch.cat(memories, 1)
+
+    def baselines(self, estimates: Tensor) -> Tensor:
+        return estimates[:, len(self.signals) :]
+
+    def critic_loss(self, batch: Minibatch, actor_features: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        steps = batch.steps
+        values, baselines, _, _ = self.assess(steps.observations, steps.mates, batch.critic_memory)
+        value_loss = self.value_loss(values, batch)
+        old_baselines = self.baselines(steps.old_estimates)
+        baseline_loss = losses.clipped_value_loss(baselines, old_baselines, steps.returns, self.epsilon, batch.real)
+        statistics = {"Losses/Value Loss": value_loss, "Losses/Baseline Loss": baseline_loss}
+        return value_loss + 0.5 * baseline_loss, statistics
+
+    def mates(self, rows: Rows) -> Any:
+        """A leaver's closing row can hold one mate more than any step does; the loss is spared that column."""
+        assert rows.mates is not None
+        observations, actions, present = rows.mates
+        width = self.most_mates
+        return Mates(tuple(sensor[:, :width] for sensor in observations), actions[:, :width], present[:, : 1 + width])
+
+    def record_estimates(self, estimates: Tensor, data: Experience) -> None:
+        super().record_estimates(estimates, data)
+        self.record_per_trajectory("Baseline Estimate", self.baselines(estimates), data)

@@ -1,0 +1,229 @@
+"""Soft Actor-Critic (Haarnoja et al. 2018), with a value network, for continuous, discrete and hybrid actions."""
+
+import logging
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from paceline.acceleration.adam import Adam
+from paceline.acceleration.device import Tuning
+from paceline.acceleration.step import GradientStep, SoftUpdate
+from paceline.algorithms.base import Algorithm
+from paceline.algorithms.buffers import ReplayBuffer
+from paceline.algorithms.experience import Experience, Rows, pad_sequences, padded_size, take
+from paceline.algorithms.schedules import scheduled
+from paceline.algorithms.valuation import Valuation
+from paceline.networks.critics import Critic
+from paceline.networks.layers import concat, masked_mean
+from paceline.rewards.signal import Transitions
+from paceline.rollout.messages import Pace
+from paceline.settings import BehaviorSettings
+from paceline_envs.specs import ActionSpec, BehaviorSpec
+
+logger = logging.getLogger(__name__)
+
+UPDATES_PER_REPORT = 32  # and so per published policy
+
+
+class Minibatch(NamedTuple):
+    observations: tuple[Tensor, ...]
+    next_observations: tuple[Tensor, ...]
+    allowed: Tensor
+    actions: Tensor
+    rewards: Tensor  # [rows, signals]
+    done: Tensor
+    real: Tensor
+    memories: tuple[Tensor | None, ...]  # per sequence: the actor's, V's, and V's after the first step
+
+
+class EntropyCoefficients(nn.Module):
+    """One for the continuous actions, if there are any, and then one per branch."""
+
+    targets: Tensor
+    shares: Tensor
+
+    def __init__(self, actions: ActionSpec, initial: float) -> None:
+        super().__init__()
+        continuous, branches = bool(actions.continuous), actions.branches
+        targets = [-actions.continuous] * continuous + [0.2 * math.log(size) for size in branches]
+        self.logs = nn.Parameter(torch.full((len(targets),), math.log(initial)))
+        self.register_buffer("targets", torch.tensor(targets, dtype=torch.float32), persistent=False)
+        # Multiplying by these and summing gives the continuous part plus the mean over branches.
+        shares = [1.0] * continuous + [1 / len(branches) for _ in branches]
+        self.register_buffer("shares", torch.tensor(shares), persistent=False)
+
+
+class SAC(Algorithm):
+    squashed = True
+
+    def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, tuning: Tuning) -> None:
+        super().__init__(spec, settings, tuning)
+        actions, rate = spec.actions, self.hyperparameters.learning_rate
+        self.q1, self.q2 = (self.build_critic(actions.continuous, max(1, actions.choices)) for _ in range(2))
+        self.value, self.target = self.build_critic(), self.build_critic().requires_grad_(False)
+        self.target.load_state_dict(self.value.state_dict())
+        self.entropy = EntropyCoefficients(actions, self.hyperparameters.init_entcoef).to(self.device)
+        self.actor_optimizer = Adam(self.actor.parameters(), rate)
+        self.critic_optimizer = Adam([*self.q1.parameters(), *self.q2.parameters(), *self.value.parameters()], rate)
+        self.entropy_optimizer = Adam(self.entropy.parameters(), rate)
+        self.optimizers = [self.actor_optimizer, self.critic_optimizer, self.entropy_optimizer]
+        self.gradient_step = GradientStep(self.losses, self.optimizers, tuning)
+        self.follow_value = SoftUpdate(self.target, self.value, self.hyperparameters.tau)
+        self.valuation = Valuation(self.estimate, self.value.memory_size, self.sequence_length, tuning)
+        size = self.hyperparameters.buffer_size
+        closing_rows = size // settings.time_horizon + 1
+        self.buffer = ReplayBuffer(size + closing_rows, self.sequence_length)
+        self.stored_replay: dict[str, Any] | None = None
+        self.updates = self.signal_updates = 0
+
+    def build_critic(self, extra_size: int = 0, outputs: int = 1) -> Critic:
+        network, normalizers = self.settings.network_settings, self.actor.body.normalizers
+        return Critic(self.spec.sensors, network, len(self.signals), normalizers, extra_size, outputs).to(self.device)
+
+    def estimate(self, rows: Rows, index: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        values, memories = self.value(take(rows.observations, index), memory=memory)
+        return values.squeeze(2), memories
+
+    def pace(self, repeatable: bool) -> Pace:
+        steps = int(min(max(UPDATES_PER_REPORT * self.hyperparameters.steps_per_update, 16), 512))
+        return Pace(report_every=steps, lag=2 * steps, covers_bursts=True)
+
+    def learn(self, experience: Experience, step: int) -> bool:
+        self.remember(experience)
+        settings, before = self.hyperparameters, self.updates
+        if self.buffer.size < settings.batch_size:
+            return False
+        step = min(step, self.settings.max_steps)
+        rate = scheduled(settings.learning_rate_schedule, settings.learning_rate, 1e-10, step, self.settings.max_steps)
+        for optimizer in self.optimizers:
+            optimizer.learning_rate = rate
+
+        while self.updates < self.owed(step, settings.steps_per_update) and not self.stopping.is_set():
+            self.gradient_step(self.draw())
+            self.follow_value()
+            if self.cloning:
+                self.cloning.update(step)
+            self.updates += 1
+
+        for signal in self.signals:
+            owed = self.owed(step, settings.reward_signal_steps_per_update) - self.signal_updates
+            for _ in range(owed if signal.name != "extrinsic" else 0):
+                if not self.stopping.is_set():
+                    signal.update(self.draw_transitions()[0])
+        self.signal_updates = max(self.signal_updates, self.owed(step, settings.reward_signal_steps_per_update))
+
+        if self.updates > before:
+            self.record(self.gradient_step.take_means() | self.coefficients() | {"Policy/Learning Rate": rate})
+        return self.updates > before
+
+    def owed(self, step: int, steps_per_update: float) -> int:
+        """How many gradient steps should have been taken by `step`."""
+        return math.ceil((step - self.hyperparameters.buffer_init_steps) / steps_per_update) - 1
+
+    def losses(self, batch: Minibatch) -> tuple[list[Tensor], dict[str, Tensor]]:
+        observations, real, (actor_memory, value_memory, next_memory) = batch.observations, batch.real, batch.memories
+        size, branches = self.spec.actions.continuous, len(self.spec.actions.branches)
+        blank = None if value_memory is None else torch.zeros_like(value_memory)
+
+        def q_values(critic: Critic, continuous: Tensor) -> Tensor:
+            return critic(observations, continuous if size else None, blank)[0]
+
+        def weighed(q: Tensor, choices: Tensor | None) -> Tensor:
+            """[rows, signals]: the mean over branches of Q under one-hots or probabilities."""
+            return q.squeeze(2) if choices is None else (q * choices[:, None]).sum(2) / branches
+
+        # Q learns the reward plus the target network's value of what came next.
+        with torch.no_grad():
+            next_values = self.target(batch.next_observations, memory=next_memory)[0].squeeze(2)
+            returns = batch.rewards + self.discounts(batch.done) * next_values
+        taken = batch.actions[:, size:] if branches else None
+        q1, q2 = q_values(self.q1, batch.actions[:, :size]), q_values(self.q2, batch.actions[:, :size])
+        q1_loss = 0.5 * masked_mean((returns - weighed(q1, taken)) ** 2, real)
+        q2_loss = 0.5 * masked_mean((returns - weighed(q2, taken)) ** 2, real)
+
+        # A fresh action, and its log-probability per entropy coefficient. Branches are taken in expectation.
+        policy = self.actor(observations, batch.allowed, actor_memory)
+        continuous, continuous_log_probs = policy.sample_continuous()
+        per_branch = [p * logs for p, logs in zip(policy.probabilities, policy.log_probabilities)]
+        log_probs = concat([part.sum(1, keepdim=True) for part in [continuous_log_probs] * bool(size) + per_branch])
+        probabilities = concat(policy.probabilities) if branches else None
+        if size:
+            q1, q2 = q_values(self.q1, continuous), q_values(self.q2, continuous)
+        q1, q2 = weighed(q1, probabilities), weighed(q2, probabilities)
+        penalties = self.entropy.logs.exp().detach() * log_probs
+
+        # V learns the lesser Q plus the entropy bonus.
+        soft_values = (torch.minimum(q1, q2) - (penalties * self.entropy.shares).sum(1, keepdim=True)).detach()
+        values = self.value(observations, memory=value_memory)[0].squeeze(2)
+        value_loss = 0.5 * masked_mean((values - soft_values) ** 2, real)
+
+        # The actor climbs Q1 once per branch, and for hybrid actions as often again for its continuous part.
+        climbs = max(1, branches) * (2 if size and branches else 1)
+        policy_loss = masked_mean(penalties.sum(1) - climbs * q1.mean(1), real)
+
+        shortfall = (log_probs + self.entropy.targets).detach()
+        entropy_loss = -masked_mean((self.entropy.logs * shortfall * self.entropy.shares).sum(1), real)
+        return [policy_loss, q1_loss + q2_loss + value_loss, entropy_loss], {
+            "Losses/Policy Loss": policy_loss,
+            "Losses/Value Loss": value_loss,
+            "Losses/Q1 Loss": q1_loss,
+            "Losses/Q2 Loss": q2_loss,
+        }
+
+    def remember(self, experience: Experience) -> None:
+        values, value_memories = self.valuation(self.on_device(experience))
+        self.record_per_trajectory("Value", values, experience)
+        # The ring stays in main memory, where there is room for it.
+        columns = experience.rows._replace(log_probs=experience.rows.log_probs[:, :0]), value_memories.cpu()
+        if self.stored_replay is not None and not self.buffer.restore(self.stored_replay, columns):
+            logger.warning("The saved replay buffer does not fit this behavior, so it starts empty.")
+        self.stored_replay = None
+        self.buffer.add(columns, experience.starts, experience.lengths)
+
+    def draw_transitions(self) -> tuple[Transitions, Tensor]:
+        """Whole sequences, and the places of their rows as [sequences, steps]."""
+        starts, lengths = self.buffer.draw(max(1, self.hyperparameters.batch_size // self.sequence_length))
+        index, real = pad_sequences(starts, lengths, padded_size(self.buffer.longest, self.sequence_length))
+        index %= self.buffer.capacity
+        return self.on_device(self.buffer.columns[0].transitions(index.ravel(), real.ravel(), with_next=True)), index
+
+    def draw(self) -> Minibatch:
+        (rows, value_memories), (steps, index) = self.buffer.columns, self.draw_transitions()
+        memories: tuple[Tensor | None, ...] = (None, None, None)
+        if self.actor.memory_size:
+            starts = index[:, 0]
+            following = value_memories[(starts + 1) % self.buffer.capacity]
+            memories = self.on_device((rows.memory[starts], value_memories[starts], following))
+        rewards = torch.stack([signal.rewards(steps) for signal in self.signals], 1)
+        allowed = self.on_device(take(rows.allowed, index.ravel()))
+        return Minibatch(
+            steps.observations,
+            steps.next_observations,
+            allowed,
+            steps.actions,
+            rewards,
+            steps.done,
+            steps.real,
+            memories,
+        )
+
+    def coefficients(self) -> dict[str, float]:
+        alphas, found = self.entropy.logs.detach().exp().tolist(), {}
+        if self.spec.actions.continuous:
+            found["Policy/Continuous Entropy Coeff"] = alphas.pop(0)
+        if alphas:
+            found["Policy/Discrete Entropy Coeff"] = sum(alphas) / len(alphas)
+        return found
+
+    def resume(self, step: int, replay: dict[str, Any] | None) -> None:
+        """No old update is owed. With an empty buffer the warm-up repeats."""
+        settings, self.stored_replay = self.hyperparameters, replay
+        start = step if replay else step + settings.buffer_init_steps
+        self.updates = max(0, self.owed(start, settings.steps_per_update))
+        self.signal_updates = max(0, self.owed(start, settings.reward_signal_steps_per_update))
+
+    def replay_state(self) -> dict[str, Any] | None:
+        wanted = self.hyperparameters.save_replay_buffer and self.buffer.size
+        return self.buffer.state_dict() if wanted else None

@@ -1,0 +1,72 @@
+"""Running a critic over whole trajectories, with one memory per agent."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from paceline.acceleration.device import Tuning
+from paceline.acceleration.step import Evaluation
+from paceline.algorithms.experience import Experience, Rows, cut_sequences, pad_sequences
+
+# (rows, which of them, each sequence's starting memory) -> (estimates, the memory after each row)
+Network = Callable[[Rows, Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+def block_rows(rows: Rows) -> int:
+    """How many rows go through a network at once: enough to be efficient, few enough to stay in the cache."""
+    numbers = sum(column[0].numel() for column in rows.observations)
+    return int(np.clip(2**18 // numbers, 32, 1024))
+
+
+class Valuation:
+    def __init__(self, network: Network, memory_size: int, sequence_length: int, tuning: Tuning) -> None:
+        self.evaluate = Evaluation(lambda arguments: network(*arguments), tuning)
+        self.memory_size, self.sequence_length, self.device = memory_size, sequence_length, tuning.device
+        self.carried: dict[Hashable, Tensor] = {}  # where each agent's last trajectory ended
+
+    def __call__(self, data: Experience) -> tuple[Tensor, Tensor]:
+        """The estimates for every row, closing ones included, and the memory before each."""
+        everything = torch.arange(len(data.rewards), device=self.device)
+        memories = torch.zeros(len(everything), self.memory_size, device=self.device)
+        if not self.memory_size:
+            blocks = everything.split(block_rows(data.rows))
+            return torch.cat([self.evaluate((data.rows, block, memories[:0]))[0] for block in blocks]), memories
+        closing = data.starts + data.lengths
+        starts, lengths = cut_sequences(data.starts, data.lengths, self.sequence_length)
+        waves, sources = self._plan(data, memories)
+        parts = []
+        for wave in waves:
+            memories[starts[wave]] = memories[sources[wave]]
+            index, estimates, after = self._run(data.rows, starts[wave], lengths[wave], memories)
+            memories[index + 1] = after
+            parts.append((index, estimates))
+        parts.append(self._run(data.rows, closing, np.ones_like(closing), memories)[:2])
+        self.carried.update((agent, memories[row].clone()) for agent, row in zip(data.agents, closing.tolist()))
+        index, estimates = map(torch.cat, zip(*parts))
+        return estimates[index.argsort()], memories
+
+    def _plan(self, data: Experience, memories: Tensor) -> tuple[list[list[int]], np.ndarray]:
+        """Sequences in waves that depend only on earlier waves, and the row that holds each one's starting memory."""
+        waves: dict[int, list[int]] = defaultdict(list)
+        sources: list[int] = []
+        previous: dict[Hashable, tuple[int, int]] = {}
+        for agent, first, start, length in zip(data.agents, data.first, data.starts.tolist(), data.lengths.tolist()):
+            wave, source = (0, start) if first else previous.get(agent, (0, start))
+            if not first and source == start and agent in self.carried:
+                memories[start] = self.carried[agent]
+            for row in range(start, start + length, self.sequence_length):
+                waves[wave].append(len(sources))
+                sources.append(source if row == start else row)
+                wave += 1
+            previous[agent] = wave, start + length
+        return [waves[wave] for wave in range(len(waves))], np.array(sources)
+
+    def _run(self, rows: Rows, starts: np.ndarray, lengths: np.ndarray, memories: Tensor) -> tuple[Tensor, ...]:
+        """The real rows of these sequences, their estimates, and the memory after each."""
+        index, real = (part.to(self.device) for part in pad_sequences(starts, lengths, int(lengths.max())))
+        blocks = index.split(max(1, block_rows(rows) // index.shape[1]))
+        results = [self.evaluate((rows, block.ravel(), memories[block[:, 0]])) for block in blocks]
+        return tuple(column[real.ravel() > 0] for column in (index.ravel(), *map(torch.cat, zip(*results))))
