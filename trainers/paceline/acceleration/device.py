@@ -32,6 +32,7 @@ class Tuning:
     device: torch.device = torch.device("cpu")  # noqa: RUF009 (immutable)
     capture: bool = True
     bfloat16: bool = False
+    normalized: bool = False  # observations are near zero, where bfloat16 can tell them apart
     onednn: bool = False
     threads: int = 1
 
@@ -51,6 +52,7 @@ def choose_tuning(
         device,
         capture=torch_settings.capture,
         bfloat16=on_cpu and torch_settings.reduced_precision and cpu_has_bfloat16(),
+        normalized=behavior_settings.network_settings.normalize,
         onednn=on_cpu and onednn_is_fastest(),
         threads=torch_settings.threads or (choose_threads(work, available_cores(), workers) if on_cpu else 1),
     )
@@ -123,6 +125,6 @@ def cpu_has_bfloat16() -> bool:
 
 
 def onednn_is_fastest() -> bool:
-    """MKL, torch's default on x86, leaves half of an AMD core unused; on Intel the two are level."""
+    """MKL, torch's default on x86, runs at half of oneDNN's speed on a recent AMD core."""
     on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     return on_x86 and torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")

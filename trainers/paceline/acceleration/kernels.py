@@ -39,7 +39,7 @@ def denormals_flushed() -> Iterator[None]:
 
 
 class _Kernels(TorchFunctionMode):
-    """Only hidden dense layers and convolutions are rounded, so vector observations and heads keep full precision."""
+    """Only large layers are rounded to bfloat16. Heads and raw vector observations keep full precision."""
 
     def __init__(self, tuning: Tuning) -> None:
         super().__init__()
@@ -72,7 +72,8 @@ class _Kernels(TorchFunctionMode):
     def _linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         work = input.numel() * weight.shape[0]
         is_large = work >= BFLOAT16_MULTIPLY_ADDS and min(weight.shape) >= BFLOAT16_WIDTH
-        if self._tuning.bfloat16 and is_large and (input is self._activation or input.dtype == torch.bfloat16):
+        can_round = self._tuning.normalized or input is self._activation or input.dtype == torch.bfloat16
+        if self._tuning.bfloat16 and is_large and can_round:
             return self._widen(functional.linear(*_rounded(self._original(input), weight, bias)))
         input = input.to(weight.dtype)
         if self._tuning.onednn and work >= ONEDNN_MULTIPLY_ADDS and not torch.is_grad_enabled():

@@ -11,7 +11,7 @@ import torch
 
 from paceline.acceleration.graph import Graph, Node, Operand, Shape, Value
 
-Rule = Callable[..., Value | Sequence[Value] | None]
+Rule = Callable[..., Any]  # gives a value, several, or None to decline
 RULES: dict[str, Rule] = {}
 # Rules for any other operator apply only where the result is a float.
 ANY_TYPE: set[str] = set()

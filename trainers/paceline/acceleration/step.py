@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -41,7 +41,7 @@ class GradientStep:
     def __init__(self, objective: Objective, optimizers: Sequence[Adam], tuning: Tuning) -> None:
         self._objective = objective
         self._optimizers = list(optimizers)
-        self._tuning = tuning
+        self._tuning = replace(tuning, onednn=False)  # ONNX Runtime's products are as fast, and need no hand-over
         self._captures: dict[Any, _Captured | None] = {}
         self._names: list[str] = []
         self._statistics = self._totals = torch.zeros(0, device=tuning.device)
