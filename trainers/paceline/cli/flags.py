@@ -1,7 +1,6 @@
 """Command-line flags made from the settings classes."""
 
 import argparse
-from collections.abc import Container
 from typing import Any, Literal, get_args, get_origin
 
 import attrs
@@ -31,12 +30,12 @@ def flag_of(field: "attrs.Attribute[Any]") -> str | None:
     return None if field.name in FILE_ONLY else about(field).flag or "--" + field.name.replace("_", "-")
 
 
-def add_flags(parser: argparse.ArgumentParser, only: Container[str] | None = None) -> None:
+def add_flags(parser: argparse.ArgumentParser) -> None:
     """A flag that is not typed leaves no attribute, so that the file's value stands."""
     for section, block in SECTIONS.items():
         group = parser.add_argument_group(section)
         for key, field in keys_of(block).items():
-            if (flag := flag_of(field)) and (only is None or key in only):
+            if flag := flag_of(field):
                 group.add_argument(flag, dest=key, default=argparse.SUPPRESS, **_options(field))
 
 

@@ -16,7 +16,7 @@ COMMANDS = {
     "inspect": "Say whether a model will load in Unity.",
     "report": "Plot and compare runs on one HTML page.",
     "demo": "Summarise a recording, or record one from a model.",
-    "schema": "Print the JSON Schema of a config, or the settings reference.",
+    "schema": "Print the JSON Schema of a config, with which editors complete keys.",
     "push-to-hf": "Upload a run to the Hugging Face Hub.",
     "load-from-hf": "Download a run from the Hugging Face Hub.",
 }

@@ -21,8 +21,12 @@ class MemorySettings:
 @define(kw_only=True)
 class NetworkSettings:
     normalize: bool = setting(False, "Scale vector observations by their running mean and variance.")
-    hidden_units: int | list[int] = setting(128, "Width of each layer, or a list with one width per layer.", low=1)
-    num_layers: int = setting(2, "Hidden layers; 0 counts as 1. A list of `hidden_units` overrides it.", low=0)
+    hidden_units: int | list[int] = setting(
+        128, "Width of each layer, or a list with one width per layer.", low=1, high=2**16
+    )
+    num_layers: int = setting(
+        2, "Hidden layers; 0 counts as 1. A list of `hidden_units` overrides it.", low=0, high=256
+    )
     vis_encode_type: Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"] = setting(
         "simple", "The encoder of image observations."
     )

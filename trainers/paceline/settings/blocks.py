@@ -111,7 +111,13 @@ class BlockReader:
 
     def unknown(self, block: Block, key: str, kind: type) -> None:
         place, hint = block.at(key), f"The nearest valid key is '{nearest(key, keys_of(kind))}'."
-        if home := next((home for home, other in HOMES.items() if key in keys_of(other)), None):
+        if (
+            kind is behavior.NetworkSettings
+            and ".reward_signals." in place.path
+            and key in keys_of(behavior.GAILSettings)
+        ):
+            hint += f" '{key}' belongs directly under the reward signal."
+        elif home := next((home for home, other in HOMES.items() if key in keys_of(other)), None):
             hint += f" '{key}' belongs {home}."
         elif kind is run.RunSettings and "trainer_type" in block.inner(key):
             hint += " A behaviour belongs under 'behaviors'."
@@ -196,7 +202,7 @@ class BlockReader:
         return self.block(block, behavior.BehaviorSettings, given)
 
     def trainer_type(self, value: Any) -> str:
-        name = values.to_text(value).strip().lower()
+        name = values.to_word(value)
         return name if name in HYPERPARAMETERS else values.to_choice(value, [*HYPERPARAMETERS, *plugin_names()])
 
 

@@ -99,12 +99,10 @@ class _Builder:
             value = self.build(next(self.events), here, depth)
             if key == "<<":
                 inherited += [(base, here) for base in (value if isinstance(value, list) else [value])]
-            elif key not in block:
-                block.put(key, value, here)
-            elif block[key] == value:
-                self.problems.warn(here, f"This repeats line {block.at(key).line}.")
-            else:
-                self.problems.error(here, f"This duplicate key contradicts line {block.at(key).line}. Keep one.")
+                continue
+            if key in block:  # not an error, because ML-Agents takes the last and real configs rely on that
+                self.problems.warn(here, f"This duplicate key replaces the one on line {block.at(key).line}. Keep one.")
+            block.put(key, value, here)
         for base, here in inherited:
             if not isinstance(base, Block):
                 self.problems.stop(here, "`<<` takes the alias of a block, as in `<<: *common`.")

@@ -1,6 +1,7 @@
 """How a setting is declared. The reader, the flags, the JSON Schema and the reference all work from this."""
 
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 import attrs
@@ -60,4 +61,8 @@ def keys_of(block: type) -> dict[str, "attrs.Attribute[Any]"]:
 
 def as_plain(block: Any) -> dict[str, Any]:
     """A block as it would be written in a config."""
-    return attrs.asdict(block, filter=lambda field, _: is_key(field))
+    return attrs.asdict(block, filter=lambda field, _: is_key(field), value_serializer=_plain_value)
+
+
+def _plain_value(_block: object, _field: object, value: Any) -> Any:
+    return value.value if isinstance(value, Enum) else value

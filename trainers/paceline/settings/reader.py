@@ -17,11 +17,14 @@ logger = logging.getLogger(__name__)
 
 MAX_BEHAVIORS = 1000
 PRE_1_0 = (
-    "This config has the layout from before ML-Agents Release 3 and Unity package 1.1. To convert it, put the "
-    "behaviours under `behaviors:`, rename `default` to `default_settings` and `trainer` to `trainer_type`, and move "
-    "batch_size, buffer_size, learning_rate and the like under `hyperparameters:`, normalize, hidden_units and "
-    "num_layers under `network_settings:`, and gamma under `reward_signals: extrinsic:`. `use_recurrent: true` becomes "
-    "`network_settings: memory:`. `paceline init` writes a config in today's layout to copy the values into."
+    "This config has the layout of ML-Agents before 1.0. To convert it:\n"
+    "  - rename `default` to `default_settings`, and put the other blocks under `behaviors`\n"
+    "  - rename `trainer` to `trainer_type`\n"
+    "  - move batch_size, buffer_size, learning_rate, beta, epsilon, lambd and num_epoch under `hyperparameters`\n"
+    "  - move normalize, hidden_units, num_layers and vis_encode_type under `network_settings`\n"
+    "  - delete use_recurrent; if it was true, put sequence_length and memory_size under `network_settings.memory`\n"
+    "  - move gamma under `reward_signals.extrinsic`\n"
+    "Or run `paceline init` for a new config, and copy your values into it."
 )
 
 
@@ -90,7 +93,7 @@ def _read_behaviors(document: Block, reader: BlockReader) -> dict[str, Any]:
             behaviors[name] = reader.behavior(block, defaults)
         else:
             problems.error(listed.at(name), "Indent the behaviour's settings under its name, or write {} for defaults.")
-    default_settings = None if defaults is None else reader.behavior(defaults, Block(defaults.place))
+    default_settings = None if defaults is None else reader.behavior(defaults, defaults)
     return {"behaviors": behaviors, "default_settings": default_settings}
 
 

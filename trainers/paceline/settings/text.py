@@ -19,6 +19,7 @@ BYTE_ORDER_MARKS = {
 PASTED = str.maketrans({**dict.fromkeys("\xa0\u202f\u2007\x0c", " "), **dict.fromkeys("\ufeff\u200b\u2060\xad\x1a")})
 WIDE_SPACE = "\u2000-\u200a\u3000"  # may be part of a name, so it is replaced only where it separates
 SEPARATORS = re.compile(rf"(?:^-?|(?<=[: -]))[ {WIDE_SPACE}]+")
+NOT_YAML = re.compile(r"^(```\w*|[ \t]*// [^\r\n]*)", re.MULTILINE)  # a Markdown fence, or a C# programmer's comment
 MERGE_MARKER = re.compile(r"(<{7}|={7}|>{7}|\|{7})( |$)")
 QUOTED_PATH = re.compile(r'((?:_path|_dir)"?: *"|"(?=[A-Za-z]:\\))([^"]*)(?=")')
 DELIBERATE_ESCAPE = re.compile(r"\\(\\|/|x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8})")
@@ -43,13 +44,15 @@ def read_text(path: Path, problems: Problems) -> str:
     text = text.rstrip("\0").translate(PASTED)
     if "\0" in text:
         problems.stop(file, "This is not a text file. A config is YAML or JSON.")
+    text = NOT_YAML.sub("", text)
     if text.lstrip().startswith("{"):  # in JSON, indentation means nothing
         text = text.replace("\t", " ")
     lines = re.split(r"\r{0,2}\n|\r", text)
-    readable = [_check_line(line, Place("", file.file, n), guessed, problems) for n, line in enumerate(lines, 1)]
+    numbered = ((number, line) for number, line in enumerate(lines, 1) if line)
+    readable = [_check_line(line, Place("", file.file, number), guessed, problems) for number, line in numbered]
     if not all(readable):
         problems.finish()
-    return "\n".join(_tidy(line) for line in lines)
+    return "\n".join(line and _tidy(line) for line in lines)
 
 
 def _decode(data: bytes) -> tuple[str, bool]:

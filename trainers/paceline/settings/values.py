@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -24,11 +25,17 @@ def to_text(value: Any) -> str:
     return str(value)
 
 
+def to_word(value: Any) -> str:
+    """For numbers and keywords, which an East Asian keyboard may have typed at full width."""
+    text = to_text(value).strip()
+    return "".join(unicodedata.normalize("NFKC", c) if "\uff00" < c < "\uff5f" else c for c in text).lower()
+
+
 def to_float(value: Any) -> float:
-    text = to_text(value).strip().replace("−", "-").replace("–", "-")
+    text = to_word(value).replace("−", "-").replace("–", "-")
     if GROUPED.fullmatch(text):
         text = re.sub("[ ',]", "", text)
-    if re.fullmatch(r"[-+]?\d{0,20},\d{1,20}([eE][-+]?\d+)?", text):
+    if re.fullmatch(r"[-+]?\d{0,20},\d{1,20}(e[-+]?\d+)?", text):
         thousands = f" or {text.replace(',', '')}" if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text) else ""
         raise ValueError(f"A number cannot have a comma. Write {shorten(text.replace(',', '.'))}{thousands}.")
     try:
@@ -52,16 +59,16 @@ def to_int(value: Any) -> int:
 
 
 def to_bool(value: Any) -> bool:
-    truth = TRUTHS.get(to_text(value).strip().lower())
+    truth = TRUTHS.get(to_word(value))
     if truth is None:
         raise ValueError(f"Expected true or false, but found {describe(value)}.")
     return truth
 
 
 def to_choice(value: Any, choices: Iterable[str]) -> str:
-    text, by_folded = to_text(value).strip(), {choice.lower(): choice for choice in choices}
-    if text.lower() in by_folded:
-        return by_folded[text.lower()]
+    text, by_folded = to_word(value), {choice.lower(): choice for choice in choices}
+    if text in by_folded:
+        return by_folded[text]
     meant = nearest(text, by_folded.values(), cutoff=0.5)
     hint = f" Did you mean '{meant}'?" if meant else ""
     raise ValueError(f"Expected one of {', '.join(by_folded.values())}, but found {describe(value)}.{hint}")

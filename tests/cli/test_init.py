@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+
+from paceline.cli.init import starting_config
+from paceline.cli.main import main
+from paceline.cli.survey import survey
+from paceline.settings.reader import read_settings
+from paceline_envs.env import Steps
+from paceline_envs.errors import EnvStopped, PacelineError
+from paceline_envs.options import EnvOptions
+from paceline_envs.scenes.player import write_build
+from paceline_envs.specs import ActionSpec, BehaviorSpec, SensorSpec
+
+
+def test_the_config_fits_each_behaviour_and_is_not_overwritten_unasked(tmp_path, capsys):
+    path, game = tmp_path / "new folder" / "game.yaml", "builtin:ball,camera,squad,duel"
+    assert main(["init", str(path), "--env", game, "--steps", "100"]) == 0
+    settings = read_settings(path)
+    ball, camera, duel, squad = settings.behaviors.values()
+    assert settings.env_settings.env_path == game and ball.recipe == "efficient"
+    assert ball.network_settings.normalize and camera.network_settings.vis_encode_type == "simple"
+    assert [each.trainer_type for each in (ball, duel, squad)] == ["ppo", "ppo", "poca"]
+    assert duel.self_play and not ball.self_play
+
+    again = ["init", str(path), "--env", "builtin:rays", "--steps", "5"]
+    assert main(again) == 1 and "--force" in capsys.readouterr().err
+    assert read_settings(path) == settings
+    assert main([*again, "--force"]) == 0 and list(read_settings(path).behaviors) == ["Rays"]
+
+
+def test_a_build_is_watched_over_the_wire(tmp_path):
+    path, build = tmp_path / "game.yaml", write_build(tmp_path / "мой build")
+    assert main(["init", str(path), "--env", str(build), "--steps", "30", "--env-args", "--scene", "picker"]) == 0
+    settings = read_settings(path)
+    assert list(settings.behaviors) == ["Picker"]
+    assert (settings.env_settings.env_path, settings.env_settings.env_args) == (str(build), ["--scene", "picker"])
+
+
+class ScriptedGame:
+    def __init__(self, requests):
+        self.requests, self.answers = iter(requests), []
+
+    def reset(self):
+        pass
+
+    def receive(self, timeout):
+        for request in self.requests:
+            return request
+        raise EnvStopped("The game was stopped.", clean=True)
+
+    def send(self, actions):
+        self.answers += actions
+
+
+def one_agent(name, team=0, side=8):
+    spec = BehaviorSpec((SensorSpec("grid", (1, side, 30), "image"),), ActionSpec(0, (2, 3)))
+    no, allowed = np.zeros(1, bool), np.array([[False, True, False, False, True]])
+    return Steps(name, team, spec, np.zeros(1, int), [np.zeros((1, 1, side, 30))], np.zeros(1), no, no, allowed)
+
+
+def test_late_opponents_with_awkward_names_and_small_images(tmp_path):
+    early, late = one_agent("No"), one_agent("Goalie #1 é", team=1, side=3)
+    game = ScriptedGame([None, *[[early]] * 9, *[[late]] * 5])
+    path = tmp_path / "game.yaml"
+    path.write_text(starting_config(survey(game, 10, 60, seed=0), EnvOptions()), encoding="utf-8")
+    behaviors = read_settings(path).behaviors
+    encoders = {name: block.network_settings.vis_encode_type for name, block in behaviors.items()}
+    assert encoders == {"No": "match3", "Goalie #1 é": "fully_connected"}
+    assert all(block.self_play for block in behaviors.values())
+    assert [answer.discrete.tolist() for answer in game.answers] == [[[1, 2]]] * 14
+
+
+def test_a_game_without_decisions_is_explained():
+    with pytest.raises(PacelineError, match="Decision Requester"):
+        survey(ScriptedGame([[]] * 5), 5, 60, seed=0)

@@ -1,0 +1,85 @@
+"""Plays a game at random for a while, to learn what its behaviours are like."""
+
+import logging
+import math
+import time
+
+import numpy as np
+
+from paceline_envs.env import Actions, Env, Steps
+from paceline_envs.errors import EnvStopped, PacelineError
+from paceline_envs.specs import BehaviorSpec
+
+logger = logging.getLogger(__name__)
+
+LARGEST_UNSCALED = 3.0
+NARROWEST_UNSCALED = 0.1
+
+
+class Sighting:
+    """What has been seen of one behaviour."""
+
+    def __init__(self, spec: BehaviorSpec) -> None:
+        self.spec = spec
+        self.teams: set[int] = set()
+        self.grouped = self.rewarded = False
+        size = sum(math.prod(sensor.shape) for sensor in spec.sensors if sensor.kind == "vector")
+        self.lowest, self.highest = np.full(size, np.nan), np.full(size, np.nan)
+
+    def add(self, steps: Steps) -> None:
+        self.teams.add(steps.team)
+        self.grouped |= steps.group_ids is not None and bool(steps.group_ids.any())
+        self.rewarded |= bool(steps.rewards.any())
+        vectors = [rows for rows, sensor in zip(steps.observations, self.spec.sensors) if sensor.kind == "vector"]
+        if vectors:
+            rows = np.hstack([vector.reshape(len(vector), -1) for vector in vectors])
+            self.lowest = np.fmin(self.lowest, rows.min(axis=0))
+            self.highest = np.fmax(self.highest, rows.max(axis=0))
+
+    @property
+    def needs_normalizing(self) -> bool:
+        if (np.fmax(self.highest, -self.lowest) > LARGEST_UNSCALED).any():
+            return True
+        spread = self.highest - self.lowest
+        return bool(((spread > 0) & (spread < NARROWEST_UNSCALED)).sum() > len(spread) / 2)
+
+
+def survey(env: Env, steps: int, seconds: float, seed: int) -> dict[str, Sighting]:
+    """Ends when `steps` or `seconds` have brought no new behaviour or team, or when the game stops."""
+    random = np.random.default_rng(seed)
+    sightings: dict[str, Sighting] = {}
+    steps_left, deadline = steps, math.inf
+    env.reset()
+    try:
+        while steps_left > 0 and time.monotonic() < deadline:
+            if (request := env.receive(0.25)) is None:
+                continue
+            deadline = min(deadline, time.monotonic() + seconds)
+            for rows in request:
+                if rows.behavior not in sightings:
+                    sightings[rows.behavior] = Sighting(rows.spec)
+                if rows.team not in sightings[rows.behavior].teams:
+                    logger.info(f"Watching {rows.behavior}, team {rows.team}: {rows.spec.describe()}.")
+                    steps_left, deadline = steps, time.monotonic() + seconds
+                sightings[rows.behavior].add(rows)
+            env.send([_random_actions(rows, random) for rows in request])
+            steps_left -= 1
+    except EnvStopped as error:
+        if not sightings:
+            raise
+        logger.warning(f"{error} The config covers the behaviours seen so far.")
+    if not sightings:
+        raise PacelineError("No agent asked for a decision. Give each a Decision Requester, or call RequestDecision().")
+    return sightings
+
+
+def _random_actions(steps: Steps, random: np.random.Generator) -> Actions:
+    spec, deciding = steps.spec.actions, ~steps.done
+    count = int(deciding.sum())
+    preference = random.random((count, spec.choices))
+    if steps.allowed is not None:
+        preference += steps.allowed[deciding]
+    discrete = np.zeros((count, len(spec.branches)), np.int64)
+    for branch, end in enumerate(np.cumsum(spec.branches)):
+        discrete[:, branch] = preference[:, end - spec.branches[branch] : end].argmax(axis=1)
+    return Actions(random.uniform(-1, 1, (count, spec.continuous)).astype(np.float32), discrete)
