@@ -17,6 +17,7 @@ from paceline_envs.errors import PacelineError
 
 logger = logging.getLogger(__name__)
 
+Row = tuple[int, Any, float, bool, bool]  # id, observation, reward, done, interrupted
 EXTRAS = {"gymnasium": "gym", "pettingzoo": "pettingzoo", "mlagents_envs": "mlagents-envs"}
 
 

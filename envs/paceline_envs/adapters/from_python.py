@@ -1,0 +1,114 @@
+"""`--env python:MODULE:FACTORY`: an Env of your own, or any `mlagents_envs` BaseEnv."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from paceline_envs.adapters.common import LocalEnv, keyword_arguments, load_module
+from paceline_envs.env import Actions, Env, Steps
+from paceline_envs.errors import PacelineError
+from paceline_envs.options import EnvOptions
+from paceline_envs.specs import ActionSpec, BehaviorSpec, SensorSpec
+
+ENV_METHODS = ("reset", "receive", "send", "set_parameters", "take_statistics", "close")
+
+
+class FromBaseEnv(LocalEnv):
+    def __init__(self, env: Any) -> None:
+        self._env, self._open = env, True
+        self._specs: dict[str, BehaviorSpec] = {}
+        self._asked: list[str] = []
+
+    def start(self) -> list[Steps]:
+        self._env.reset()
+        return self._report()
+
+    def step(self, actions: Sequence[Actions]) -> list[Steps]:
+        for key, (continuous, discrete) in zip(self._asked, actions):
+            if len(continuous):
+                answer = self._env.behavior_specs[key].action_spec.empty_action(len(continuous))
+                answer.add_continuous(continuous)
+                answer.add_discrete(discrete)
+                self._env.set_actions(key, answer)
+        self._env.step()
+        return self._report()
+
+    def _report(self) -> list[Steps]:
+        request = {key: self._steps(key, *self._env.get_steps(key)) for key in self._env.behavior_specs}
+        self._asked = [key for key, steps in request.items() if steps]
+        return [steps for steps in request.values() if steps]
+
+    def _steps(self, key: str, deciding: Any, ending: Any) -> Steps | None:
+        parts = [part for part in (ending, deciding) if len(part)]
+        if not parts:
+            return None
+        if key not in self._specs:
+            self._specs[key] = _spec(self._env.behavior_specs[key])
+        spec, (behavior, _, team) = self._specs[key], key.partition("?team=")
+        done = np.arange(len(ending) + len(deciding)) < len(ending)
+        interrupted, allowed = np.zeros_like(done), None
+        interrupted[done] = ending.interrupted
+        if len(deciding) and deciding.action_mask is not None and spec.actions.branches:
+            allowed = np.ones((len(done), spec.actions.choices), bool)
+            allowed[~done] = ~np.concatenate(deciding.action_mask, 1).astype(bool)
+
+        def column(name: str, dtype: type) -> np.ndarray:
+            return np.concatenate([getattr(part, name) for part in parts]).astype(dtype)
+
+        groups, group_rewards = column("group_id", int), column("group_reward", np.float32)
+        return Steps(
+            behavior,
+            int(team or 0),
+            spec,
+            column("agent_id", int),
+            [np.concatenate(values, dtype=np.float32) for values in zip(*(part.obs for part in parts))],
+            column("reward", np.float32),
+            done,
+            interrupted,
+            allowed,
+            groups if groups.any() else None,
+            group_rewards if group_rewards.any() else None,
+        )
+
+    def close(self) -> None:
+        if self._open:
+            self._open = False
+            self._env.close()
+
+
+def _spec(spec: Any) -> BehaviorSpec:
+    sensors = []
+    for sensor in spec.observation_specs:
+        shape = tuple(map(int, sensor.shape))
+        if not 1 <= len(shape) <= 3:
+            raise PacelineError(f"The sensor {sensor.name} has shape {shape}. Give it one, two or three dimensions.")
+        kind: Any = ("vector", "entities", "image")[len(shape) - 1]
+        sensors.append(SensorSpec(sensor.name, shape, kind, goal=sensor.observation_type.name == "GOAL_SIGNAL"))
+    continuous, branches = spec.action_spec
+    return BehaviorSpec(tuple(sensors), ActionSpec(int(continuous), tuple(map(int, branches))))
+
+
+def open_env(name: str, options: EnvOptions) -> Env:
+    """Call the factory with `--env-args` as keywords, and with `options` if it has a parameter of that name."""
+    module, _, attribute = name.partition(":")
+    factory = getattr(load_module(module), attribute, None)
+    if not callable(factory):
+        raise PacelineError(f"{module} has no function or class named {attribute!r}. Write python:MODULE:FACTORY.")
+    signature, keywords = inspect.signature(factory), keyword_arguments(options.args)
+    if "options" in signature.parameters:
+        keywords["options"] = options
+    try:
+        signature.bind(**keywords)
+    except TypeError as error:
+        raise PacelineError(f"{name} cannot be called with these --env-args: {error}.") from error
+    env: Any = factory(**keywords)
+    if hasattr(env, "get_steps"):
+        return FromBaseEnv(env)
+    if missing := [method for method in ENV_METHODS if not hasattr(env, method)]:
+        raise PacelineError(
+            f"{name} returned a {type(env).__name__}, which is neither an mlagents_envs BaseEnv nor a Paceline Env: "
+            f"it lacks {', '.join(missing)}."
+        )
+    return env
