@@ -4,7 +4,6 @@ import argparse
 import logging
 from pathlib import Path
 
-from paceline.run.logs import configure_logging
 
 logger = logging.getLogger(__name__)
 
@@ -17,5 +16,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from paceline.run.hub import pull
 
-    configure_logging()
     logger.info("Downloaded %s to %s", arguments.repo_id, pull(arguments.repo_id, arguments.local_dir))

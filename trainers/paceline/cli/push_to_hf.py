@@ -4,7 +4,6 @@ import argparse
 import logging
 from pathlib import Path
 
-from paceline.run.logs import configure_logging
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from paceline.run.hub import push
 
-    configure_logging()
     folder = arguments.local_dir
     if arguments.run_id and not (folder / arguments.configfile_name).exists():
         places = (folder / arguments.run_id, folder / "results" / arguments.run_id)

@@ -4,7 +4,6 @@ import argparse
 import logging
 from pathlib import Path
 
-from paceline.run.logs import configure_logging
 from paceline_envs.errors import PacelineError
 
 logger = logging.getLogger(__name__)
@@ -21,7 +20,6 @@ def run(arguments: argparse.Namespace) -> None:
     from paceline.report.runs import read_runs
     from paceline.report.signs import warning_signs
 
-    configure_logging()
     try:
         runs = read_runs(arguments.runs, arguments.results_dir)
         arguments.output.parent.mkdir(parents=True, exist_ok=True)

@@ -1,9 +1,11 @@
-"""Names of the statistics that writers and the report give a meaning to."""
+"""Names of the statistics that more than one module knows."""
 
 REWARD = "Environment/Cumulative Reward"
 GROUP_REWARD = "Environment/Group Cumulative Reward"
+EPISODE_LENGTH = "Environment/Episode Length"
 LESSON_PREFIX = "Environment/Lesson Number/"
 LARGEST_INPUT = "Environment/Largest Unnormalized Input"
+EVALUATION_REWARD = "Evaluation/Cumulative Reward"
 ENTROPY = "Policy/Entropy"
 RATING = "Self-play/ELO"
 IS_TRAINING = "Is Training"
