@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from itertools import chain
 from operator import attrgetter
 from typing import Any
 
@@ -14,7 +13,8 @@ from paceline_envs.specs import ActionSpec, BehaviorSpec
 from paceline_envs.unity import limits, messages
 from paceline_envs.unity.sensors import ImageLayout, SensorDecoder
 
-_FIELDS = attrgetter("id", "reward", "done", "interrupted", "forbidden", "group_id", "group_reward", "observations")
+_NAMES = ("id", "reward", "done", "interrupted", "forbidden", "group_id", "group_reward")
+_COLUMNS = [attrgetter(name) for name in _NAMES]
 
 
 def read_action_spec(brain: Any) -> ActionSpec:
@@ -57,13 +57,17 @@ class StepsDecoder:
                 f"{rows} observations of {self.behavior!r} would take more than the limit of "
                 f"{self._decoded_limit // limits.MIB} MiB. Use fewer agents or smaller sensors."
             )
-        ids, rewards, done, interrupted, forbidden, group_ids, group_rewards, observed = zip(*map(_FIELDS, entries))
-        if set(map(len, observed)) != {sensors}:
-            raise PacelineError(
-                f"Agents of {self.behavior!r} have different numbers of sensors. "
-                "Give them the same sensors, or different behaviour names."
-            )
-        observations = list(chain.from_iterable([each[:] for each in observed]))
+        ids, rewards, done, interrupted, forbidden, group_ids, group_rewards = [
+            list(map(column, entries)) for column in _COLUMNS
+        ]
+        observations: list[bytes] = []
+        for entry in entries:
+            observations += (own := entry.observations[:])
+            if len(own) != sensors:
+                raise PacelineError(
+                    f"Agents of {self.behavior!r} have different numbers of sensors. "
+                    "Give them the same sensors, or different behaviour names."
+                )
         return Steps(
             self.behavior,
             self.team,

@@ -73,6 +73,10 @@ class Recorder:
         self._last_actions: dict[int, dict[str, list[float]]] = {}
         self._behavior, self._actions = "", ActionSpec()
 
+    @property
+    def is_empty(self) -> bool:
+        return all(len(episode) < 2 for episode in self._episodes)
+
     def add(self, steps: Steps, actions: Actions) -> None:
         """A request's agents, with the answer they were given."""
         self._behavior, self._actions = steps.behavior, steps.spec.actions
@@ -95,9 +99,9 @@ class Recorder:
 
     def to_bytes(self, name: str) -> bytes:
         """The file. An episode that has not ended is marked as interrupted at its last record."""
-        episodes = [episode for episode in self._episodes if len(episode) > 1]
-        if not episodes:
+        if self.is_empty:
             raise PacelineError("There is nothing to save: no agent took a step.")
+        episodes = [episode for episode in self._episodes if len(episode) > 1]
         for last in (episode[-1].info for episode in episodes):
             last.interrupted, last.done = last.interrupted or not last.done, True
         records = [record for episode in episodes for record in episode]
