@@ -1,0 +1,125 @@
+"""Environment parameters, and the lessons that move them on."""
+
+import logging
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from paceline.run import tags
+from paceline.run.episodes import Episode
+from paceline.settings import CompletionCriteria, Lesson, ParameterSettings
+from paceline_envs.env import Sampler, Statistic
+
+logger = logging.getLogger(__name__)
+
+SMOOTHING = 0.25  # the weight of the previous value, at each request of a game
+
+
+class Standing(NamedTuple):
+    progress: float
+    rating: float | None
+
+
+@dataclass
+class Place:
+    lesson: int = 0
+    smoothed: float | None = None
+
+
+class Curriculum:
+    def __init__(self, parameters: Mapping[str, ParameterSettings]) -> None:
+        self.lessons = {name: parameter.curriculum for name, parameter in parameters.items()}
+        self.places = {name: Place() for name in parameters}
+        self.changes = 0  # workers stamp episodes with it
+        self.criteria = [
+            c for each in self.lessons.values() for lesson in each[:-1] if (c := lesson.completion_criteria)
+        ]
+        self.kept: dict[str, int] = defaultdict(lambda: 1)
+        for criteria in self.criteria:
+            self.kept[criteria.behavior] = max(self.kept[criteria.behavior], criteria.min_lesson_length)
+        self.samples: dict[tuple[str, str], deque[float]] = {}
+
+    def current(self, name: str) -> Lesson:
+        return self.lessons[name][self.places[name].lesson]
+
+    def samplers(self) -> dict[str, Sampler]:
+        return {name: self.current(name).value.to_sampler() for name in self.lessons}
+
+    def gauges(self) -> dict[str, float]:
+        return {tags.LESSON_PREFIX + name: place.lesson for name, place in self.places.items()}
+
+    def announce(self, names: Iterable[str]) -> None:
+        for name in names:
+            lesson = self.current(name)
+            logger.info(
+                "Parameter '%s' is in lesson '%s' and has value '%s'.", name, lesson.name, lesson.value.describe()
+            )
+
+    def observe(self, episodes: Mapping[str, list[Episode]], statistics: list[Statistic], lesson: int) -> None:
+        """Take in one report. Only episodes that began since the last change count."""
+        for behavior in {criteria.behavior for criteria in self.criteria}:
+            ended = episodes.get(behavior, [])
+            fresh = [episode for episode in ended if episode.lesson == self.changes]
+            self._samples(behavior, "reward").extend(episode.reward for episode in fresh)
+            self._samples(behavior, "group_reward").extend(each.group_reward for each in fresh if each.with_group)
+            # A statistic does not say which episode it belongs to, so any stale episode beside it spoils it.
+            if lesson == self.changes and len(fresh) == len(ended):
+                wanted = {criteria.statistic for criteria in self.criteria if criteria.behavior == behavior}
+                for name, value, _ in statistics:
+                    if name in wanted:
+                        self._samples(behavior, f"statistic {name}").append(value)
+
+    def advance(self, standings: Mapping[str, Standing], requests: int) -> list[CompletionCriteria]:
+        """Move on each parameter whose lesson is complete, and return the criteria that were met."""
+        met = {}
+        for name, place in self.places.items():
+            criteria = self.current(name).completion_criteria
+            if criteria and place.lesson + 1 < len(self.lessons[name]) and criteria.behavior in standings:
+                measure = self._measure(criteria, place, standings[criteria.behavior], requests)
+                if measure is not None and measure > criteria.threshold:
+                    met[name] = criteria
+                    self.places[name] = Place(place.lesson + 1)
+        if met:
+            self.changes += 1
+            self.samples.clear()
+            self.announce(met)
+        return list(met.values())
+
+    def _measure(self, criteria: CompletionCriteria, place: Place, standing: Standing, requests: int) -> float | None:
+        key = {"group_reward": "group_reward", "statistic": f"statistic {criteria.statistic}"}.get(criteria.measure)
+        samples = self._samples(criteria.behavior, key or "reward")
+        if len(samples) < criteria.min_lesson_length:
+            return None
+        if criteria.measure in ("progress", "elo"):
+            return standing.progress if criteria.measure == "progress" else standing.rating
+        if not samples:
+            return None
+        mean = fmean(samples)
+        weight = SMOOTHING**requests if criteria.signal_smoothing else 0.0
+        place.smoothed = mean if place.smoothed is None else weight * place.smoothed + (1 - weight) * mean
+        return place.smoothed
+
+    def _samples(self, behavior: str, key: str) -> deque[float]:
+        return self.samples.setdefault((behavior, key), deque(maxlen=self.kept[behavior]))
+
+    def warn_of_strangers(self, behaviors: Iterable[str], statistics: Iterable[str]) -> None:
+        """Name what a lesson waits for and the game has not shown."""
+        for kind, known in ("behavior", set(behaviors)), ("statistic", set(statistics)):
+            for name in sorted({getattr(criteria, kind) for criteria in self.criteria} - known - {None}):
+                found = ", ".join(sorted(known)) or "none"
+                logger.warning("A lesson waits for the %s '%s', but so far the game has shown: %s.", kind, name, found)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "lessons": {name: asdict(place) for name, place in self.places.items()},
+            "lesson_samples": [[*key, list(samples)] for key, samples in self.samples.items()],
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for name, place in state["lessons"].items():
+            if name in self.places:
+                self.places[name] = Place(min(place["lesson"], len(self.lessons[name]) - 1), place.get("smoothed"))
+        for behavior, key, samples in state.get("lesson_samples", []):
+            self._samples(behavior, key).extend(samples)

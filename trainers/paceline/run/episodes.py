@@ -1,0 +1,46 @@
+"""Adding trajectories up into episodes."""
+
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from paceline.algorithms.experience import Experience
+from paceline.rollout.messages import NO_LESSON, Chunk
+
+
+class Episode(NamedTuple):
+    lesson: int  # in force when it began
+    match: int  # in force at its last decision
+    with_group: bool  # no group mate played on
+    result: float | None  # 1, 0.5 or 0, if it was played to its end and its group's
+    decisions: int
+    reward: float  # the agent's own
+    group_reward: float
+    signal_rewards: list[float]
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.open: dict[Hashable, np.ndarray] = {}
+
+    def add(self, chunk: Chunk, experience: Experience) -> Iterator[tuple[int, Episode | None]]:
+        """Each trajectory's steps, with the episode that it completes."""
+        outline, columns = chunk.outline, chunk.columns
+        signals = np.add.reduceat(experience.rewards.numpy().astype(np.float64), experience.starts)
+        own, shared = chunk.totals(columns["rewards"]), chunk.totals(columns["group_rewards"])
+        closing = experience.starts + outline.lengths
+        results = (np.sign(columns["rewards"][closing] + columns["group_rewards"][closing]) + 1) / 2
+        sums = np.column_stack([outline.lengths, own, shared, signals])
+        entries = zip(experience.agents, sums, results.tolist(), *(column.tolist() for column in outline))
+        for agent, total, result, length, _, first, last, terminal, with_group, lesson, match in entries:
+            if not first:
+                total = total + self.open.pop(agent, 0)
+            if not last:
+                self.open[agent] = total
+            if not last or lesson == NO_LESSON:
+                yield length, None
+                continue
+            decisions, reward, group_reward, *by_signal = total.tolist()
+            decided = result if terminal and with_group else None
+            yield length, Episode(lesson, match, with_group, decided, int(decisions), reward, group_reward, by_signal)

@@ -1,0 +1,148 @@
+"""A run's workers: what each starts with, what each has been told, and when one is restarted."""
+
+import logging
+import queue
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import attrs
+
+from paceline.rollout.messages import Brief, Ended, Orders, Plan, Report, Role, Seat
+from paceline.rollout.pool import Pool
+from paceline.settings import RunSettings
+from paceline_envs.env import Sampler
+from paceline_envs.errors import EnvAbsent, EnvStopped, PacelineError
+from paceline_envs.options import EDITOR_PORT, EnvOptions
+
+logger = logging.getLogger(__name__)
+
+
+def worker_count(settings: RunSettings) -> int:
+    return settings.env_settings.attach or settings.env_settings.num_envs
+
+
+def env_options(settings: RunSettings, index: int, logs: Path) -> EnvOptions:
+    env, engine = settings.env_settings, attrs.asdict(settings.engine_settings)
+    engine["no_graphics"] |= engine.pop("no_graphics_monitor") and index > 0
+    return EnvOptions(
+        path=env.env_path,
+        args=tuple(env.env_args or ()),
+        port=(env.base_port and env.base_port + index) if env.env_path or env.attach else EDITOR_PORT,
+        bind=env.bind,
+        seed=env.seed + index,
+        num_areas=env.num_areas,
+        timeout_wait=env.timeout_wait,
+        log_file=str(logs.absolute() / f"Player-{index}.log"),
+        float_image_order=env.float_image_order,
+        **engine,
+    )
+
+
+@dataclass(frozen=True)
+class Directions:
+    """How the run wants the game played now. Each worker is sent the part that is news to it."""
+
+    brief: Callable[[str], Brief]
+    role: Callable[[Seat], Role]
+    parameters: Mapping[str, Sampler]
+    lesson: int
+    match: int
+    resets: int  # counts requests to reset
+
+
+@dataclass
+class Told:
+    seats: list[Seat] = field(default_factory=list)
+    briefs: dict[str, Brief] = field(default_factory=dict)
+    roles: dict[Seat, tuple[int, bool]] = field(default_factory=dict)
+    lesson: int | None = None
+    resets: int | None = None
+
+
+class Fleet:
+    def __init__(self, pool: Pool, settings: RunSettings, logs: Path, repeatable: bool) -> None:
+        self.pool, self.settings, self.repeatable = pool, settings.env_settings, repeatable
+        count = worker_count(settings)
+        self.plans = [Plan(env_options(settings, index, logs), repeatable, settings.debug) for index in range(count)]
+        self.told = [Told() for _ in self.plans]
+        self.restarts: list[list[float]] = [[] for _ in self.plans]
+        self.last_left: float | None = None
+        for index, plan in enumerate(self.plans):
+            pool.start(index, plan)
+
+    @property
+    def by_hand(self) -> bool:
+        """The user starts the games, as with the Editor."""
+        return self.settings.env_path is None
+
+    def receive(self, timeout: float) -> tuple[int, Report | Ended] | None:
+        try:
+            index, message = self.pool.mail.get(timeout=timeout)
+        except queue.Empty:
+            return None
+        if isinstance(message, Report):
+            self.told[index].seats += message.met
+        return index, message
+
+    def direct(self, index: int, directions: Directions) -> None:
+        """Send a worker its opening orders, or answer its oldest report."""
+        told, orders = self.told[index], Orders(lesson=directions.lesson, match=directions.match)
+        for seat in told.seats:
+            brief, role = directions.brief(seat.behavior), directions.role(seat)
+            if told.briefs.get(seat.behavior) != brief:
+                told.briefs[seat.behavior] = orders.briefs[seat.behavior] = brief
+            if told.roles.get(seat) != (role.policy.version, role.recorded):
+                told.roles[seat], orders.roles[seat] = (role.policy.version, role.recorded), role
+        if told.lesson != directions.lesson:
+            orders.parameters = directions.parameters
+        orders.reset = told.resets not in (None, directions.resets)
+        told.lesson, told.resets = directions.lesson, directions.resets
+        self.pool.send(index, orders)
+
+    def recover(self, index: int, ended: Ended) -> bool:
+        """Restart a worker, which then needs opening orders. Returns False if the run should end quietly instead."""
+        error, self.told[index] = ended.error, Told()
+        if isinstance(error, str):
+            raise RuntimeError(f"Worker {index} failed:\n{error}")
+        if isinstance(error, EnvAbsent):
+            carry_on = self._worth_waiting(error)
+        elif not isinstance(error, EnvStopped):
+            raise error
+        elif self.by_hand:
+            self.last_left, carry_on = time.monotonic(), True
+            logger.info("%s Waiting %d s for it to start again.", error, self.settings.timeout_wait)
+        else:
+            carry_on = self._may_restart(index, error)
+        if carry_on:
+            self.pool.start(index, self.plans[index])
+        return carry_on
+
+    def _worth_waiting(self, error: EnvAbsent) -> bool:
+        if any(told.seats for told in self.told):
+            return True
+        if self.last_left is None:
+            raise error
+        if time.monotonic() - self.last_left < self.settings.timeout_wait:
+            return True
+        logger.info("The game was not started again, so the run ends here. Use --resume to carry on.")
+        return False
+
+    def _may_restart(self, index: int, error: EnvStopped) -> bool:
+        settings, history, now = self.settings, self.restarts[index], time.monotonic()
+        recent = sum(now - moment < settings.restarts_rate_limit_period_s for moment in history)
+        if 0 <= settings.max_lifetime_restarts <= len(history):
+            limit = f"--max-lifetime-restarts {settings.max_lifetime_restarts}"
+        elif 0 <= settings.restarts_rate_limit_n <= recent:
+            limit = f"--restarts-rate-limit-n {settings.restarts_rate_limit_n}"
+            limit += f" in {settings.restarts_rate_limit_period_s} s"
+        else:
+            history.append(now)
+            logger.warning("Restarting environment %d. %s", index, error)
+            return True
+        message = f"Environment {index} has stopped more often than {limit} allows. {error}"
+        if not error.clean:
+            raise PacelineError(f"{message}\nFix the game or raise the limit (-1 is none), then use --resume.")
+        logger.info("%s", message)
+        return False

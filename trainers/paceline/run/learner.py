@@ -1,0 +1,155 @@
+"""One behaviour's training: its algorithm, its step count and its statistics."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paceline.algorithms.base import Algorithm
+from paceline.algorithms.poca import POCA
+from paceline.algorithms.ppo import PPO
+from paceline.algorithms.sac import SAC
+from paceline.export.models import acting_model
+from paceline.rollout.messages import Chunk, Policy
+from paceline.run import tags
+from paceline.run.episodes import Episode, Tally
+from paceline.run.statistics import Statistics
+from paceline.settings.plugins import load_plugin
+from paceline_envs.env import Aggregation
+
+logger = logging.getLogger(__name__)
+
+ALGORITHMS: dict[str, type[Algorithm]] = {"ppo": PPO, "poca": POCA, "sac": SAC}
+
+
+def algorithm_class(trainer_type: str) -> type[Algorithm]:
+    return ALGORITHMS.get(trainer_type) or load_plugin(trainer_type).Algorithm
+
+
+def as_ours(state: dict[str, Any], path: Path, algorithm: Algorithm) -> dict[str, Any]:
+    """A checkpoint in our form, whichever trainer wrote it."""
+    if "format" in state:
+        return state
+    from paceline.run.importing import convert_upstream
+
+    return convert_upstream(state, path, algorithm.spec, algorithm.settings)
+
+
+class Learner:
+    def __init__(
+        self, name: str, algorithm: Algorithm, statistics: Statistics, versions: Iterator[int], inference: bool
+    ) -> None:
+        self.name, self.algorithm, self.settings = name, algorithm, algorithm.settings
+        self.statistics, self.versions, self.inference = statistics, versions, inference
+        self.step = 0
+        self.tally = Tally()
+        self.recent_rewards: deque[float] = deque(maxlen=100)
+        self.gauges: dict[str, float] = {}  # written with every summary
+        self.grouped = False
+        self.skipped = 0
+        self._policy: Policy | None = None
+        self._last_summary: tuple[int, float] | None = None
+
+    @property
+    def training(self) -> bool:
+        return not self.inference and self.step <= self.settings.max_steps
+
+    @property
+    def policy(self) -> Policy:
+        if self._policy is None:
+            self._policy = Policy(next(self.versions), acting_model(self.algorithm.actor))
+            self._last_summary = self._last_summary or (self.step, time.perf_counter())
+        return self._policy
+
+    def passes(self, interval: int, steps: int) -> bool:
+        """Whether this many more steps reach a multiple of `interval`."""
+        return (self.step + steps) // interval > self.step // interval
+
+    def learn(self, chunk: Chunk, worker: int) -> list[Episode]:
+        """Take in a chunk, and return the episodes that it completes."""
+        training, source = self.training, (worker, chunk.seat.team)
+        self.algorithm.tuning.apply()
+        experience = self.algorithm.digest(chunk, source, training)
+        self._watch_inputs(chunk)
+        episodes: list[Episode] = []
+        recorded = 0
+        for steps, episode in self.tally.add(chunk, experience):
+            while self.passes(self.settings.summary_freq, steps):
+                self._record(episodes[recorded:])
+                recorded, due = len(episodes), self.settings.summary_freq - self.step % self.settings.summary_freq
+                self.step, steps = self.step + due, steps - due
+                self._summarize()
+            self.step += steps
+            if episode:
+                episodes.append(episode)
+        self._record(episodes[recorded:])
+        self.statistics.progress(self.name, self.step)
+        if training and self.algorithm.learn(experience, self.step):
+            self._policy = None
+            self._collect()
+        return episodes
+
+    def _record(self, episodes: list[Episode]) -> None:
+        if not episodes:
+            return
+        add, rewards = self.statistics.add, [episode.reward for episode in episodes]
+        self.recent_rewards += rewards
+        add(self.name, tags.REWARD, rewards, Aggregation.HISTOGRAM)
+        add(self.name, "Environment/Episode Length", [episode.decisions - 1 for episode in episodes])
+        for signal, sums in zip(self.algorithm.signals, zip(*(episode.signal_rewards for episode in episodes))):
+            add(self.name, f"Policy/{signal.name.capitalize()} Reward", sums)
+        if self.algorithm.with_mates:
+            shared = [episode.group_reward for episode in episodes if episode.with_group]
+            add(self.name, tags.GROUP_REWARD, shared, Aggregation.HISTOGRAM)
+        elif not self.grouped and any(episode.group_reward for episode in episodes):
+            self.grouped = True
+            logger.warning(
+                "%s receives group rewards, which %s adds to each agent's own. trainer_type poca is made for groups.",
+                self.name,
+                self.settings.trainer_type,
+            )
+
+    def _watch_inputs(self, chunk: Chunk) -> None:
+        if not self.settings.network_settings.normalize:
+            sensors = enumerate(self.algorithm.spec.sensors)
+            vectors = [chunk.columns[f"obs_{index}"] for index, sensor in sensors if sensor.kind == "vector"]
+            if sizes := [np.abs(values).max() for values in vectors if values.size]:
+                self.statistics.add(self.name, tags.LARGEST_INPUT, float(max(sizes)))
+
+    def _collect(self) -> None:
+        for tag, samples in self.algorithm.take_statistics().items():
+            self.statistics.add(self.name, tag, samples)
+        skipped = sum(getattr(part, "skipped", 0) for part in self.algorithm.parts().values())
+        if skipped > 2 * self.skipped:
+            self.skipped = skipped
+            logger.warning(
+                "%s has skipped %d gradient steps that were not finite. If it goes on, scale the rewards down, "
+                "set normalize: true or lower learning_rate.",
+                self.name,
+                skipped,
+            )
+
+    def _summarize(self) -> None:
+        self._collect()
+        now = time.perf_counter()
+        step, then = self._last_summary or (self.step, now)
+        if now - then > 0.1:  # a burst of long trajectories can pass several summaries at once
+            self.statistics.add(self.name, "Performance/Steps Per Second", (self.step - step) / (now - then))
+            self._last_summary = self.step, now
+        for tag, value in self.gauges.items():
+            self.statistics.add(self.name, tag, value, Aggregation.MOST_RECENT)
+        self.statistics.add(self.name, tags.IS_TRAINING, float(self.training))
+        self.statistics.write(self.name, self.step)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "behavior": self.name,
+            "step": self.step,
+            "spec": self.algorithm.spec.as_dict(),
+            "settings": self.settings.as_dict(),
+            "algorithm": self.algorithm.state_dict(),
+        }

@@ -1,0 +1,161 @@
+"""Self-play: one team learns at a time, and the others act with frozen snapshots."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from paceline.export.models import acting_model
+from paceline.rollout.messages import Policy, Role, Seat
+from paceline.run.learner import Learner
+
+MATCHES_KEPT = 1000  # far more than can pass while a result is on its way
+
+
+@dataclass(eq=False)
+class Rating:
+    value: float
+
+
+@dataclass(eq=False)
+class Snapshot:
+    weights: dict[str, Tensor]
+    rating: Rating  # a snapshot of the latest weights shares the learner's
+    policy: Policy | None = None
+
+
+class Bench:
+    """One behaviour's snapshots and counters."""
+
+    def __init__(self, learner: Learner) -> None:
+        assert learner.settings.self_play is not None
+        self.learner, self.settings = learner, learner.settings.self_play
+        self.rating = Rating(self.settings.initial_elo)
+        self.ring = [self.snapshot(Rating(self.rating.value))]
+        self.opponents: dict[int, Snapshot] = {}  # by team
+        self.saved_at = self.turn_began_at = learner.step
+        self.opponent_steps = 0  # since the last swap
+
+    def snapshot(self, rating: Rating) -> Snapshot:
+        weights = self.learner.algorithm.actor.state_dict()
+        return Snapshot({name: tensor.detach().cpu().clone() for name, tensor in weights.items()}, rating)
+
+    def save_if_due(self) -> None:
+        if self.learner.step - self.saved_at > self.settings.save_steps:
+            self.ring = [*self.ring, self.snapshot(Rating(self.rating.value))][-self.settings.window :]
+            self.saved_at = self.learner.step
+
+    def pick(self) -> Snapshot:
+        if float(torch.rand(())) < self.settings.play_against_latest_model_ratio:
+            return self.snapshot(self.rating)
+        return self.ring[int(torch.randint(len(self.ring), ()))]
+
+    def policy_of(self, snapshot: Snapshot) -> Policy:
+        if snapshot.policy is None:
+            actor = copy.deepcopy(self.learner.algorithm.actor)
+            actor.load_state_dict(snapshot.weights)
+            snapshot.policy = Policy(next(self.learner.versions), acting_model(actor))
+        return snapshot.policy
+
+    def state_dict(self) -> dict[str, Any]:
+        # An opponent may be the latest weights, or may have left the ring since it was picked.
+        snapshots = list(dict.fromkeys([*self.ring, *self.opponents.values()]))
+        return {
+            "rating": self.rating.value,
+            "snapshots": [
+                {"weights": each.weights, "rating": None if each.rating is self.rating else each.rating.value}
+                for each in snapshots
+            ],
+            "ring": len(self.ring),
+            "opponents": [[team, snapshots.index(snapshot)] for team, snapshot in self.opponents.items()],
+            "counters": [self.saved_at, self.turn_began_at, self.opponent_steps],
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.rating.value = state["rating"]
+        if "snapshots" not in state:  # ML-Agents saves only the rating
+            self.ring[0].rating.value = self.rating.value
+            return
+        snapshots = [
+            Snapshot(each["weights"], self.rating if each["rating"] is None else Rating(each["rating"]))
+            for each in state["snapshots"]
+        ]
+        self.ring = snapshots[: state["ring"]][-self.settings.window :]
+        self.opponents = {team: snapshots[index] for team, index in state["opponents"]}
+        self.saved_at, self.turn_began_at, self.opponent_steps = state["counters"]
+
+
+class League:
+    """Whose turn it is, across all self-play behaviours, and who plays against whom."""
+
+    def __init__(self) -> None:
+        self.benches: dict[str, Bench] = {}
+        self.seats: list[Seat] = []
+        self.learning_team: int | None = None
+        self.match = 0  # workers stamp episodes with it
+        self.opposition: dict[int, list[Rating]] = {}  # by match
+
+    def join(self, seat: Seat) -> None:
+        if seat in self.seats:
+            return
+        self.seats.append(seat)
+        if self.learning_team is None:
+            self.learning_team = seat.team
+        bench = self.benches[seat.behavior]
+        if seat.team != self.learning_team and seat.team not in bench.opponents:
+            bench.opponents[seat.team] = bench.snapshot(bench.rating)
+        self._begin_match()
+
+    def role(self, seat: Seat) -> Role:
+        bench = self.benches[seat.behavior]
+        if seat.team == self.learning_team:
+            return Role(bench.learner.policy)
+        return Role(bench.policy_of(bench.opponents[seat.team]), recorded=False)
+
+    def rate(self, behavior: str, match: int, result: float) -> float:
+        """Move the learner's rating and those of the snapshots that it played, with K = 1."""
+        rating, opponents = self.benches[behavior].rating, self.opposition.get(match, [])
+        for opponent in opponents:
+            change = (result - 1 / (1 + 10 ** ((opponent.value - rating.value) / 400))) / len(opponents)
+            rating.value += change
+            opponent.value -= change
+        return rating.value
+
+    def advance(self, opponent_steps: Mapping[Seat, int]) -> bool:
+        """Save, swap and change team as they fall due. Returns whether the team changed."""
+        for seat, steps in opponent_steps.items():
+            self.benches[seat.behavior].opponent_steps += steps
+        for bench in self.benches.values():
+            bench.save_if_due()
+        teams = sorted({seat.team for seat in self.seats})
+        learning = [self.benches[seat.behavior] for seat in self.seats if seat.team == self.learning_team]
+        turn_over = any(each.learner.step - each.turn_began_at > each.settings.team_change for each in learning)
+        due = [bench for bench in self.benches.values() if bench.opponent_steps > bench.settings.swap_steps]
+        # With no learner at all, a resumed run's learning team is no longer in the game.
+        changed = (turn_over and len(teams) > 1) or bool(due and not learning)
+        if changed:
+            self.learning_team = next((team for team in teams if team > (self.learning_team or 0)), teams[0])
+            due = list(self.benches.values())
+            for bench in due:
+                bench.turn_began_at = bench.learner.step
+        for bench in due:
+            others = [team for name, team in self.seats if name == bench.learner.name and team != self.learning_team]
+            bench.opponents, bench.opponent_steps = {team: bench.pick() for team in others}, 0
+        if due:
+            self._begin_match()
+        return changed
+
+    def _begin_match(self) -> None:
+        self.match += 1
+        playing = [seat for seat in self.seats if seat.team != self.learning_team]
+        self.opposition[self.match] = [self.benches[name].opponents[team].rating for name, team in playing]
+        self.opposition.pop(self.match - MATCHES_KEPT, None)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"learning_team": self.learning_team}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.learning_team = state.get("learning_team")

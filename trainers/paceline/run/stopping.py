@@ -1,0 +1,64 @@
+"""Turning Ctrl-C, SIGTERM and a closed terminal into a request to save and stop."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+INTERRUPTED_STATUS = 130
+SHOW_CURSOR = b"\x1b[?25h"  # the live view hides it
+
+
+@contextmanager
+def stop_requests(owns_process: bool) -> Iterator[threading.Event]:
+    """An event that a signal sets. A second Ctrl-C ends the process if it is ours, and else raises."""
+    stopping, interrupts = threading.Event(), []
+
+    def handle(number: int, _frame: Any) -> None:
+        stopping.set()
+        if number == signal.SIGINT and interrupts:
+            if not owns_process:
+                raise KeyboardInterrupt
+            with suppress(OSError):
+                os.write(1, SHOW_CURSOR * os.isatty(1))
+            os._exit(INTERRUPTED_STATUS)  # files are only ever renamed into place, and workers end with their pipe
+        if number == signal.SIGINT:
+            interrupts.append(number)
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for name in "SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK":
+                number = getattr(signal, name, None)
+                kept_alive = name == "SIGHUP" and number and signal.getsignal(number) == signal.SIG_IGN  # by nohup
+                if number and not kept_alive:
+                    stack.callback(signal.signal, number, signal.signal(number, handle) or signal.SIG_DFL)
+            stack.enter_context(_console_closing(stopping))
+        yield stopping
+
+
+@contextmanager
+def _console_closing(stopping: threading.Event) -> Iterator[None]:
+    """Windows ends a process as soon as its handler for a closed console returns, so the handler waits."""
+    if sys.platform != "win32":
+        yield
+        return
+    import ctypes
+
+    closing_events, saved = (2, 5, 6), threading.Event()  # close, log off, shut down
+
+    @ctypes.WINFUNCTYPE(ctypes.c_int, ctypes.c_uint)
+    def handle(event: int) -> bool:
+        if event in closing_events:
+            stopping.set()
+            saved.wait()
+        return event in closing_events
+
+    ctypes.windll.kernel32.SetConsoleCtrlHandler(handle, True)
+    try:
+        yield
+    finally:
+        saved.set()
+        ctypes.windll.kernel32.SetConsoleCtrlHandler(handle, False)
