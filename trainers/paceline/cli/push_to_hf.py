@@ -4,7 +4,6 @@ import argparse
 import logging
 from pathlib import Path
 
-
 logger = logging.getLogger(__name__)
 
 
