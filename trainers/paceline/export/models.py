@@ -30,7 +30,7 @@ def unity_model(actor: Actor) -> bytes:
     if actor.continuous:
         mean, sigma = actor.continuous.emit(model, features)
         sample = model.add("Add", mean, model.add("Mul", model.add("RandomNormalLike", mean), sigma))
-        shape = [BATCH, actions.continuous]
+        shape = (BATCH, actions.continuous)
         model.output("continuous_actions", _as_sent(model, sample, actor.squashed), shape)
         model.constant_output("continuous_action_output_shape", [actions.continuous])
         model.output("deterministic_continuous_actions", _as_sent(model, mean, actor.squashed), shape)
@@ -40,7 +40,7 @@ def unity_model(actor: Actor) -> bytes:
         logs = [model.add("Log", model.add("Softmax", branch, axis=1)) for branch in logits]
         samples = [model.add("Multinomial", branch, dtype=TensorProto.INT64, sample_size=1) for branch in logs]
         modes = [model.add("ArgMax", branch, axis=1, keepdims=1) for branch in logits]
-        shape = [BATCH, len(actions.branches)]
+        shape = (BATCH, len(actions.branches))
         model.output("discrete_actions", model.concat(samples), shape, "int64")
         model.constant_output("discrete_action_output_shape", [actions.branches])
         model.output("deterministic_discrete_actions", model.concat(modes), shape, "int64")

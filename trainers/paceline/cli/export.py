@@ -1,0 +1,50 @@
+"""Make a Unity model from a checkpoint."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from paceline.run.files import write_atomically
+from paceline.run.folder import file_name
+from paceline_envs.errors import PacelineError
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", type=Path, help="a .pt checkpoint, a run's or a behavior's folder, or a run id")
+    parser.add_argument("--results-dir", type=Path, default=Path("results"), help="where run ids are looked up")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path(),
+        help="an .onnx file, or a folder for <behavior>-<step>.onnx; default: the current folder",
+    )
+    parser.add_argument("--force", action="store_true", help="replace a different model of the same name")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    source, output = arguments.source, arguments.output
+    if not source.exists():
+        source = arguments.results_dir / source
+    if not source.exists():
+        raise PacelineError(f"There is no checkpoint or run '{arguments.source}' here or in {arguments.results_dir}.")
+
+    from paceline.export.models import unity_model
+    from paceline.run.exporting import saved_actors
+
+    one_file = output.suffix.lower() == ".onnx"
+    try:
+        saved = saved_actors(source)
+        if one_file and len(saved) > 1:
+            raise PacelineError(f"{source} has {len(saved)} behaviors. Give one's folder, or a folder as --output.")
+        for behavior, step, actor in saved:
+            path, model = output if one_file else output / f"{file_name(behavior)}-{step}.onnx", unity_model(actor)
+            if path.exists() and not arguments.force and path.read_bytes() != model:
+                raise PacelineError(f"{path} exists. Add --force to replace it, or choose another --output.")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, model)
+            logger.info("Exported %s", path)
+    except OSError as error:
+        raise PacelineError(f"Cannot export: {error}. Check that path, or choose another --output.") from None
