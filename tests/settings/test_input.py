@@ -55,6 +55,10 @@ def test_spellings(read, clean, typed):
     assert read(CLEAN.replace(clean, typed)) == read(CLEAN)
 
 
+def test_a_parameter_may_be_true_or_false(read):
+    assert read(CLEAN.replace("-1", "true")) == read(CLEAN.replace("-1", "1.0"))
+
+
 def test_names_stay_as_typed(read):
     settings = read("behaviors: {No: {}, 1.10: {}, Мой агент: {}, 敵\u3000A: {}}\ncheckpoint_settings: {run_id: 007}")
     assert list(settings.behaviors) == ["No", "1.10", "Мой агент", "敵\u3000A"]

@@ -26,7 +26,6 @@ LENIENT = (
     behavior.SelfPlaySettings,
     behavior.CloningSettings,
     parameters.CompletionCriteria,
-    parameters.ParameterSettings,
     parameters.SamplerSettings,
     run.TorchSettings,
 )
@@ -160,15 +159,16 @@ class BlockReader:
             else:
                 signals[name] = self.read(block, key, behavior.REWARD_SIGNALS[name])
         if not block:
-            raise ValueError("There must be at least one reward signal, such as `extrinsic: {}`.")
+            raise ValueError("There must be at least one reward signal, even if only `extrinsic: {strength: 0}`.")
         return {name: signal for name, signal in signals.items() if signal is not attrs.NOTHING}
 
     def sampler(self, value: Any, kind: type) -> Any:
         if value is None or isinstance(value, list):
             raise ValueError(f"Expected a number or a sampler (`sampler_type`), but found {values.describe(value)}.")
         if not isinstance(value, Block):
-            return parameters.SamplerSettings.constant(values.to_float(value))
-        name = self.field(value, keys_of(kind)["sampler_type"]) if "sampler_type" in value else attrs.NOTHING
+            truth = values.TRUTHS.get(values.to_word(value))  # the game reads true as 1
+            return parameters.SamplerSettings.constant(values.to_float(value) if truth is None else float(truth))
+        name: Any = self.field(value, keys_of(kind)["sampler_type"]) if "sampler_type" in value else attrs.NOTHING
         readable = name is not attrs.NOTHING and "sampler_parameters" in value
         numbers = self.read(value, "sampler_parameters", parameters.SAMPLERS[name]) if readable else attrs.NOTHING
         return self.block(value, kind, {"sampler_type": name, "sampler_parameters": numbers})

@@ -1,6 +1,7 @@
 """YAML as Blocks, lists and strings. Scalars stay as typed, so the key decides what `007`, `no` or `5e5` means."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,7 @@ class _Builder:
     """Builds from the parser's events, so that the limits apply before anything large exists."""
 
     def __init__(self, text: str, problems: Problems) -> None:
-        self.events = yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        self.events: Iterator[Any] = yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         self.problems = problems
         self.anchors: dict[str, tuple[Any, int, int]] = {}  # the value, how many values it holds, and its depth
         self.values = 0
@@ -65,10 +66,10 @@ class _Builder:
         return [document for document in built if document is not None]
 
     def build(self, event: Any, place: Place, depth: int) -> Any:
-        here = place._replace(line=event.start_mark.line + 1)
+        here = place._replace(line=_line(event))
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
-                self.problems.stop(here, f"No finished block above is marked &{shorten(event.anchor)}.")
+                self.problems.stop(here, f"No finished block above is marked &{shorten(str(event.anchor))}.")
             value, size, height = self.anchors[event.anchor]
             self.count(size, depth + height, here)
             return value
@@ -83,7 +84,7 @@ class _Builder:
         else:
             value = []
             while not isinstance(item := next(self.events), yaml.SequenceEndEvent):
-                value.append(self.build(item, place.child(len(value), item.start_mark.line + 1), depth + 1))
+                value.append(self.build(item, place.child(len(value), _line(item)), depth + 1))
         if event.anchor:
             self.anchors[event.anchor] = value, self.values - before, self.deepest - depth
         self.deepest = max(self.deepest, deepest_before)
@@ -92,7 +93,7 @@ class _Builder:
     def mapping(self, place: Place, depth: int) -> Block:
         block, inherited = Block(place), []
         while not isinstance(event := next(self.events), yaml.MappingEndEvent):
-            key, line = self.build(event, place, depth), event.start_mark.line + 1
+            key, line = self.build(event, place, depth), _line(event)
             if not isinstance(key, str):
                 self.problems.stop(place._replace(line=line), "A key must be a name. Put it in quotes.")
             here = place.child(shorten(key), line)
@@ -117,6 +118,10 @@ class _Builder:
         if self.values > MAX_VALUES or depth > MAX_DEPTH:
             limits = f"{MAX_VALUES:,} values, nested {MAX_DEPTH} deep"
             self.problems.stop(place._replace(path=""), f"With aliases expanded, a config may hold {limits}.")
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
 
 
 def _scalar(event: yaml.ScalarEvent) -> str | None:

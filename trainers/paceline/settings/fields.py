@@ -37,7 +37,7 @@ def setting(default: Any, help: str, **details: Any) -> Any:
     """A key of the config. A callable default is a factory; with `follows` it is given the block so far."""
     about = About(help, **details)
     if callable(default):
-        default = attrs.Factory(default, takes_self=about.follows is not None)
+        default = attrs.Factory(default, takes_self=True) if about.follows else attrs.Factory(default)
     return attrs.field(default=default, metadata={"about": about})
 
 

@@ -67,10 +67,10 @@ class EnvSettings:
 class EngineSettings:
     width: int = setting(84, "Width of a build's window.", low=0, high=2**15)
     height: int = setting(84, "Height of a build's window.", low=0, high=2**15)
-    quality_level: int = setting(5, "Unity's quality level.", low=0, high=2**15)
+    quality_level: int = setting(5, "Unity's quality level.", low=-1, high=2**15)
     time_scale: float = setting(20.0, "How many times faster than real time the game runs.", above=0)
     target_frame_rate: int = setting(-1, "Unity's `Application.targetFrameRate`. -1 is no limit.", low=-1, high=2**20)
-    capture_frame_rate: int = setting(60, "Unity's `Time.captureFramerate`. 0 turns it off.", low=0, high=2**20)
+    capture_frame_rate: int = setting(60, "Unity's `Time.captureFramerate`. 0 turns it off.", low=-1, high=2**20)
     no_graphics: bool = setting(False, "Run builds without rendering. Cameras then see nothing.")
     no_graphics_monitor: bool = setting(False, "Render only the first build.")
 

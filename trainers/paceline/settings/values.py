@@ -15,7 +15,7 @@ GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(( \d{3})+|('\d{3})+|(,\d{3}){2,}|(,\d{3
 
 
 def describe(value: Any) -> str:
-    kinds = {type(None): "an empty value", list: "a list", dict: "a block of keys"}
+    kinds: dict[type, str] = {type(None): "an empty value", list: "a list", dict: "a block of keys"}
     return next((words for kind, words in kinds.items() if isinstance(value, kind)), "") or f"'{shorten(str(value))}'"
 
 
