@@ -85,8 +85,10 @@ def _report(steps: Steps, row: int) -> Report:
     values = {f"obs_{index}": each[row].copy() for index, each in enumerate(steps.observations)}
     shared = 0.0 if steps.group_rewards is None else float(steps.group_rewards[row])
     info: dict[str, Any] = {"team": steps.team, "group_reward": shared}
-    if choices := steps.spec.actions.choices:
-        info["action_mask"] = np.ones(choices, np.int8) if steps.allowed is None else steps.allowed[row].astype(np.int8)
+    if branches := steps.spec.actions.branches:  # in the form that the action space's `sample` takes
+        allowed = np.ones(sum(branches), np.int8) if steps.allowed is None else steps.allowed[row].astype(np.int8)
+        mask = allowed if len(branches) == 1 else tuple(np.split(allowed, np.cumsum(branches[:-1])))
+        info["action_mask"] = {"continuous": None, "discrete": mask} if steps.spec.actions.continuous else mask
     done, interrupted = bool(steps.done[row]), bool(steps.interrupted[row])
     agent, observation = f"{steps.behavior}_{steps.ids[row]}", values["obs_0"] if len(values) == 1 else values
     reward = float(steps.rewards[row]) + shared
