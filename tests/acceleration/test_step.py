@@ -192,3 +192,15 @@ step(torch.ones(3, 2)), step(torch.ones(3, 2))
 print(step.replayed, "torch._dynamo" in sys.modules, "sympy" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], encoding="utf-8").split() == ["1", "False", "False"]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_cuda_graphs_train_as_eager_steps_do():
+    weights = []
+    for capture in (False, True):
+        learner = Learner(Tuning(torch.device("cuda", 0), capture))
+        for _ in range(5):
+            learner.step(map_tensors(torch.Tensor.cuda, make_batch()))
+        weights.append(learner.first.weight)
+    torch.testing.assert_close(*weights)
+    assert learner.step.replayed == 4

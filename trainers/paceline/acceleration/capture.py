@@ -49,6 +49,8 @@ def _capture_on_cpu(compute: Computation, destinations: Callable[[], Sequence[Te
 def _capture_on_cuda(
     compute: Computation, destinations: Callable[[], Sequence[Tensor]], device: torch.device
 ) -> Replay:
+    with Recorder():  # refuses what a graph cannot hold, before a failed capture can leave the stream unusable
+        compute()
     with torch.cuda.device(device):
         # Libraries set themselves up on first use, which must happen before capture and off the default stream.
         stream = torch.cuda.Stream()

@@ -77,7 +77,8 @@ class _Kernels(TorchFunctionMode):
             return self._widen(functional.linear(*_rounded(self._original(input), weight, bias)))
         input = input.to(weight.dtype)
         if self._tuning.onednn and work >= ONEDNN_MULTIPLY_ADDS and not torch.is_grad_enabled():
-            return torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")
+            # Given a strided weight, oneDNN falls back to a kernel that is a thousand times slower.
+            return torch.ops.mkldnn._linear_pointwise(input, weight.contiguous(), bias, "none", [], "")
         return functional.linear(input, weight, bias)
 
     def _convolution(

@@ -47,9 +47,6 @@ rule("mul")(lambda graph, shape, a, b: graph.cast(a) * b)
 rule("div.Tensor div.Scalar")(lambda graph, shape, a, b: graph.cast(a) / b)
 rule("sub")(lambda graph, shape, a, b, alpha=1: a - graph.cast(b) * alpha)
 rule("rsub")(lambda graph, shape, a, b, alpha=1: b - graph.cast(a) * alpha)
-rule("addcmul")(lambda graph, shape, a, b, c, value=1: a + b * c * value)
-rule("lerp")(lambda graph, shape, a, b, weight: a + (b - a) * weight)
-rule("rsqrt")(lambda graph, shape, x: graph.elementwise("Reciprocal", graph.elementwise("Sqrt", x)))
 rule("silu")(lambda graph, shape, x: x * graph.add("Sigmoid", [x]))
 rule("leaky_relu")(lambda graph, shape, x, slope=0.01: graph.add("LeakyRelu", [x], alpha=float(slope)))
 rule("softplus")(lambda graph, shape, x, beta=1, threshold=20: graph.add("Softplus", [x * beta]) / beta)
@@ -58,11 +55,9 @@ rule("sigmoid_backward")(lambda graph, shape, grad, y: grad * (y - y * y))
 rule("threshold_backward")(lambda graph, shape, grad, x, limit: grad * _above(x, limit))
 rule("tanh_backward")(lambda graph, shape, grad, y: grad * (1 - y * y))
 rule("_softmax")(lambda graph, shape, x, dim, half: graph.add("Softmax", [x], axis=dim))
-rule("_log_softmax")(lambda graph, shape, x, dim, half: graph.add("LogSoftmax", [x], axis=dim))
 rule("masked_fill")(lambda graph, shape, x, mask, fill: where(graph, shape, mask, fill, x))
 rule("expand", any_type=True)(lambda graph, shape, x, size, implicit=False: graph.expand(x, shape))
 rule("permute", any_type=True)(lambda graph, shape, x, dims: graph.permute(x, [dim % len(shape) for dim in dims]))
-rule("copy")(lambda graph, shape, target, source, non_blocking=False: graph.expand(graph.cast(source), shape))
 
 
 @rule("view _unsafe_view squeeze unsqueeze clone alias detach", any_type=True)
@@ -128,14 +123,9 @@ def where(graph: Graph, shape: Shape, condition: Value, a: Operand, b: Operand) 
     return graph.add_node("Where", [condition, graph.cast(a), graph.cast(b)], [(shape, torch.float32)])[0]
 
 
-@rule("logical_and bitwise_and", any_type=True)
+@rule("logical_and", any_type=True)
 def both(graph: Graph, shape: Shape, a: Value, b: Value) -> Value | None:
     return graph.add("And", [a, b], shape) if a.dtype == getattr(b, "dtype", None) == torch.bool else None
-
-
-@rule("logical_not bitwise_not", any_type=True)
-def negate(graph: Graph, shape: Shape, x: Value) -> Value | None:
-    return graph.add("Not", [x]) if x.dtype == torch.bool else None
 
 
 @rule("silu_backward")
@@ -179,11 +169,6 @@ def _along(reduce: Rule, x: Value, dim: int) -> Any:
 @rule("_softmax_backward_data")
 def softmax_backward(graph: Graph, shape: Shape, grad: Value, y: Value, dim: int, dtype: Any) -> Value:
     return y * (grad - _along(total, grad * y, dim))
-
-
-@rule("_log_softmax_backward_data")
-def log_softmax_backward(graph: Graph, shape: Shape, grad: Value, y: Value, dim: int, dtype: Any) -> Value:
-    return grad - graph.add("Exp", [y]) * _along(total, grad, dim)
 
 
 @rule("native_layer_norm")
@@ -255,7 +240,7 @@ def select(graph: Graph, shape: Shape, x: Value, dim: int, index: int) -> Value:
     )
 
 
-@rule("split split_with_sizes unsafe_split", any_type=True)
+@rule("split split_with_sizes", any_type=True)
 def split(graph: Graph, shape: Shape, x: Value, sizes: Any, dim: int = 0) -> Any:
     if isinstance(sizes, int):
         sizes = [min(sizes, x.shape[dim] - start) for start in range(0, x.shape[dim], sizes)]
@@ -274,9 +259,3 @@ def pad(graph: Graph, shape: Shape, grad: Value, sizes: Any, dim: int, start: in
     start, end, _ = slice(start, end).indices(shape[dim])
     before, after = (graph.filled(0.0, _resized(shape, dim, size)) for size in (start, shape[dim] - end))
     return concatenate(graph, shape, [before, grad, after], dim) if step == 1 else None
-
-
-@rule("select_backward")
-def pad_one(graph: Graph, shape: Shape, grad: Value, sizes: Any, dim: int, index: int) -> Any:
-    index %= shape[dim]
-    return pad(graph, shape, graph.reshape(grad, _resized(shape, dim, 1)), sizes, dim, index, index + 1, 1)

@@ -17,6 +17,8 @@ OPSETS = {"": 17, "com.microsoft": 1}
 IR_VERSION = 8
 # A smaller product is over before a sleeping thread wakes.
 PARALLEL_MULTIPLY_ADDS = 2**24
+# Planning memory saves an allocation per node but doubles what is held, which pays only while results are small.
+PLANNED_ELEMENTS = 2**20
 
 Tensors = dict[Value, Tensor]
 
@@ -88,6 +90,7 @@ class _Session:
         options.intra_op_num_threads = threads if max(products, default=0) >= PARALLEL_MULTIPLY_ADDS else 1
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_mem_pattern = max(math.prod(value.shape) for value in made) < PLANNED_ELEMENTS
         options.log_severity_level = 4
         model = self._model(nodes, inputs, outputs, {value: fixed[value] for value in constants})
         self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
