@@ -38,7 +38,7 @@ TRANSLATED = {
     "softmax": lambda x, y: x.softmax(0) + y.softmax(-1),
     "sums": lambda x, y: x.sum(0) + y.mean(-1, keepdim=True) + x.mean() + (x * y).sum((0, 1)),
     "layer norm": lambda x, y: functional.layer_norm(x, (40,)) * y,
-    "products": lambda x, y: functional.linear(x, y, x[:, 0]).T @ (x @ y.T) + (x.T @ y)[:6, :6].T,
+    "products": lambda x, y: functional.linear(x, y, x.sum(1)).T @ (x @ y.T) + (x.T @ y)[:6, :6].T,
     "batched products": lambda x, y: x.view(6, 5, 8) @ y.view(6, 5, 8).transpose(1, 2),
     "heads": lambda x, y: x.view(2, 3, 4, 10).transpose(1, 2) @ y.view(2, 3, 4, 10).permute(0, 2, 3, 1),
     "joins": lambda x, y: torch.stack([torch.cat([x, y[:, :0], y], 1), torch.cat([y, x], -1)], -1),
