@@ -50,6 +50,7 @@ def test_a_resumed_behavior_shows_its_pace_reward_lesson_and_rating(clock, caplo
     statistics, shown = open_view(encoding)
     statistics.progress(NAME, 40_000)
     statistics.add(NAME, tags.REWARD, [1, np.nan])
+    statistics.progress(NAME, 45_000)
     statistics.add(NAME, tags.REWARD, 3)
     statistics.add(NAME, tags.RATING, 1234.2)
     statistics.add(NAME, tags.LESSON_PREFIX + "wall", 1)
@@ -77,12 +78,13 @@ def test_inference_has_no_end_and_quick_progress_draws_nothing(clock):
 
 def test_the_sparkline_spans_the_whole_run_in_fixed_room():
     trend = Trend()
-    for value in range(5000):
-        trend.add(np.array([value, value]))
+    for step in range(5000):
+        trend.add(np.full(100 if step < 500 else 1, step), step)  # early episodes are short, so there are many
     line = trend.show(BLOCKS).plain.split()[0]
     assert SPARKLINE_WIDTH / 2 <= len(line) <= SPARKLINE_WIDTH
     assert list(line) == sorted(line)
     assert set(line) == set(BLOCKS)
+    assert line.count(BLOCKS[0]) <= 3
 
 
 def test_a_view_that_cannot_draw_hands_the_console_back(clock, caplog):

@@ -24,29 +24,29 @@ BLOCKS, ASCII_BLOCKS = "▁▂▃▄▅▆▇█", "_.-=+*#@"
 
 
 class Trend:
-    """Mean returns over the whole run in a fixed number of buckets, which widen as it goes."""
+    """Mean returns over the whole run in a bounded number of equal spans of steps, which widen as it goes."""
 
     def __init__(self) -> None:
-        self._buckets: list[tuple[float, int]] = []  # sum and count
-        self._size = 1
+        self._spans: dict[int, np.ndarray] = {}  # sum and count, by step // width
+        self._width = 1
         self._recent: deque[float] = deque(maxlen=100)
 
-    def add(self, returns: np.ndarray) -> None:
-        values = [value for value in returns.tolist() if math.isfinite(value)]
-        if not values:
+    def add(self, returns: np.ndarray, step: int) -> None:
+        returns = returns[np.isfinite(returns)]
+        if not returns.size:
             return
-        self._recent.extend(values)
-        total, count = self._buckets.pop() if self._buckets and self._buckets[-1][1] < self._size else (0.0, 0)
-        self._buckets.append((total + sum(values), count + len(values)))
-        if len(self._buckets) > SPARKLINE_WIDTH:
-            *older, newest = self._buckets
-            self._buckets = [(a[0] + b[0], a[1] + b[1]) for a, b in zip(older[::2], older[1::2])] + [newest]
-            self._size = max(count for _, count in self._buckets)
+        self._recent.extend(returns.tolist())
+        index = step // self._width
+        self._spans[index] = self._spans.get(index, 0) + np.array([returns.sum(), returns.size])
+        while len(self._spans) > SPARKLINE_WIDTH:
+            narrow, self._spans, self._width = self._spans, {}, 2 * self._width
+            for index, totals in narrow.items():
+                self._spans[index // 2] = self._spans.get(index // 2, 0) + totals
 
     def show(self, blocks: str) -> Text:
         if not self._recent:
             return Text("no episode has ended yet", "dim")
-        means = [total / count for total, count in self._buckets]
+        means = [total / count for total, count in self._spans.values()]
         return Text.assemble((sparkline(means, blocks), "green"), f" {sum(self._recent) / len(self._recent):.3f}")
 
 
@@ -100,7 +100,7 @@ class LiveView:
         if standing is None:
             return
         if tag in (tags.REWARD, tags.GROUP_REWARD):
-            standing.trends.setdefault(tag, Trend()).add(values)
+            standing.trends.setdefault(tag, Trend()).add(values, standing.step)
         elif tag == tags.RATING:
             standing.notes[tag] = f"ELO {values[-1]:.0f}"
         elif tag.startswith(tags.LESSON_PREFIX):
