@@ -120,3 +120,15 @@ class Editor:
     def connect(self, env):
         env.reset()
         return self.exchange(env, greeting()), self.exchange(env, message())
+
+
+def demo_record(info, continuous=(), discrete=(), deprecated=()):
+    action = wire.nested(1, np.array(deprecated, "<f4").tobytes()) if len(deprecated) else b""
+    action += wire.nested(6, np.array(continuous, "<f4").tobytes()) if len(continuous) else b""
+    return wire.nested(1, info) + wire.nested(2, action + wire.packed(7, tuple(discrete)))
+
+
+def demo_file(described, records, closed=True):
+    meta = wire.integer(1, 1) + wire.nested(2, b"Test") + wire.integer(3, len(records) * closed)
+    body = b"".join(wire.varint(len(part)) + part for part in [described, *records])
+    return (wire.varint(len(meta)) + meta).ljust(33, b"\0") + body + meta * closed

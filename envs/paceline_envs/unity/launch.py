@@ -54,7 +54,7 @@ def player_environment() -> dict[str, str]:
     """Ours, with localhost exempt from any proxy: gRPC would otherwise reach for the trainer through it."""
     environment = dict(os.environ)
     for name in ("no_proxy", "no_grpc_proxy"):
-        hosts = os.environ.get(name) or os.environ.get("no_proxy") or os.environ.get("NO_PROXY")  # noqa: SIM112
+        hosts = os.environ.get(name) or os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         key = name.upper() if sys.platform == "win32" else name  # there, names are one whatever their case
         environment[key] = ",".join(filter(None, ("localhost,127.0.0.1", hosts)))
     return environment

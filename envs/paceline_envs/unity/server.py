@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import grpc
@@ -49,10 +50,8 @@ def _port_of(address: str) -> int:
 
 class DirectServer:
     def __init__(self, addresses: list[str]) -> None:
-        from grpc._cython import cygrpc
-
         self.port = _port_of(addresses[0])
-        self._core = cygrpc
+        self._core = cygrpc = import_module("grpc._cython.cygrpc")
         self._call: Any = None
         self._batches = 0  # started and not yet reported by the queue
         self._check_interface()
