@@ -93,7 +93,8 @@ class GradientStep:
         return [*gradients, self._statistics] if self._names else gradients
 
     def _store(self, results: list[Tensor]) -> None:
-        torch._foreach_copy_(self._destinations(), results)
+        with torch.no_grad():
+            torch._foreach_copy_(self._destinations(), results)
 
     def _captured(self, batch: Any, tensors: list[Tensor]) -> _Captured | None:
         if not self._tuning.capture or self._tuning.device.type not in CAPTURABLE_DEVICES:
