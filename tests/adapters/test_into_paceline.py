@@ -135,9 +135,10 @@ def test_pettingzoo_agents_leave_and_return(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_a_real_pettingzoo_environment_runs():
+@pytest.mark.parametrize("name", ["pettingzoo.classic.rps_v2", "classic/rps-v2"])
+def test_a_real_pettingzoo_environment_runs(name):
     pytest.importorskip("pygame")
-    (steps,) = after(open_env(EnvOptions("pettingzoo:pettingzoo.classic.rps_v2", ("max_cycles=2",))), 2)
+    (steps,) = after(open_env(EnvOptions(f"pettingzoo:{name}", ("max_cycles=2",))), 2)
     assert (steps.behavior, steps.interrupted.tolist()) == ("player", [True, True, False, False])
 
 

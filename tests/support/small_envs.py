@@ -4,6 +4,9 @@ Each is an Env for `--env python:support.small_envs:NAME`, where NAME is Simple,
 keywords of `Simple` as `--env-args`, such as `continuous=2 stride=0.8 sensors=[image,goal]`.
 """
 
+import json
+from pathlib import Path
+
 import numpy as np
 
 from paceline_envs.adapters.common import LocalEnv
@@ -37,6 +40,7 @@ class Simple(LocalEnv):
 
     `branches` counts two-way branches. `sensors` lists any of vector, image, entities and goal.
     `behaviors` and `teams` are paired in order; a single one of either is repeated.
+    `scores` names a JSON file that gets each side's payoffs, episode by episode, on closing.
     """
 
     members = 1
@@ -51,6 +55,7 @@ class Simple(LocalEnv):
         image=(3, 20, 20),
         behaviors=("Small",),
         teams=1,
+        scores=None,
     ):
         forms = {"vector": (1,), "goal": (1,), "image": tuple(image), "entities": (10, 5)}
         specs = [
@@ -61,7 +66,7 @@ class Simple(LocalEnv):
         sides = max(teams, len(behaviors))
         self.sides = [(behaviors[side % len(behaviors)], side % teams) for side in range(sides)]
         self.stride, self.rng = stride, np.random.default_rng(options.seed)
-        self.scores = {side: [] for side in self.sides}  # of finished episodes
+        self.scores, self.scores_path = [[] for _ in self.sides], scores
 
     def new_walks(self):
         dimensions = self.spec.actions.continuous + len(self.spec.actions.branches)
@@ -82,7 +87,7 @@ class Simple(LocalEnv):
         for walk, continuous, discrete in zip(walks.values(), *actions, strict=True):
             walk.move(np.concatenate([continuous, 2.0 * discrete - 1]), self.stride)
         ended = [(member, walks.pop(member)) for member, walk in list(walks.items()) if walk.arrived]
-        self.scores[self.sides[side]] += [walk.payoff for _, walk in ended]
+        self.scores[side] += [walk.payoff for _, walk in ended]
         endings = [(member, self.view(walk), *self.pay(walk, last=not walks)) for member, walk in ended]
         if walks:
             return self.report(side, endings, STEP_REWARD)
@@ -104,7 +109,8 @@ class Simple(LocalEnv):
         return steps._replace(group_ids=np.full(len(rows), side + 1), group_rewards=group_rewards)
 
     def close(self):
-        pass
+        if self.scores_path:
+            Path(self.scores_path).write_text(json.dumps(self.scores), encoding="utf-8")
 
 
 class Memory(Simple):

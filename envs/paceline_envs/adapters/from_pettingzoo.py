@@ -1,6 +1,7 @@
 """`--env pettingzoo:MODULE`: copies of a PettingZoo parallel environment."""
 
 import copy
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -80,12 +81,14 @@ class FromPettingZoo(LocalEnv):
 
 
 def open_env(name: str, options: EnvOptions) -> FromPettingZoo:
-    load_module("pettingzoo")
-    factory, keywords = getattr(load_module(name), "parallel_env", None), keyword_arguments(options.args)
-    if factory is None:
+    """`name` is a module with `parallel_env`, or an id such as sisl/pursuit-v6 where PettingZoo has a registry."""
+    pettingzoo, keywords = load_module("pettingzoo"), keyword_arguments(options.args)
+    if re.search(r"-v\d+$", name) and hasattr(pettingzoo, "make"):
+        factory: Any = functools.partial(pettingzoo.make, "parallel", name)
+    elif (factory := getattr(load_module(name), "parallel_env", None)) is None:
         raise PacelineError(f"{name} has no parallel_env(). PettingZoo's turn-based environments are not supported.")
     try:
         envs = [factory(**keywords) for _ in range(options.num_areas)]
-    except TypeError as error:
-        raise PacelineError(f"{name}.parallel_env cannot be called with these --env-args: {error}") from error
+    except Exception as error:  # the registry's errors have no base class that older versions know
+        raise PacelineError(f"PettingZoo cannot make {name}: {error}") from error
     return FromPettingZoo(envs, options.seed)

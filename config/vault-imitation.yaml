@@ -1,0 +1,34 @@
+# A rare reward, reached by GAIL and cloning. Run it from the repository's root. The best return is 1.
+env_settings:
+  env_path: builtin:vault
+
+behaviors:
+  Vault:
+    trainer_type: ppo
+    hyperparameters:
+      batch_size: 128
+      buffer_size: 512
+      learning_rate: 0.001
+      beta: 0.01
+      learning_rate_schedule: constant
+    network_settings:
+      hidden_units: 64
+      num_layers: 1
+    reward_signals:
+      extrinsic:
+        gamma: 0.95
+        strength: 1.0
+      gail:
+        gamma: 0.9
+        strength: 0.01
+        demo_path: config/demos/Vault.demo
+        network_settings:
+          hidden_units: 64
+          num_layers: 1
+    behavioral_cloning:
+      demo_path: config/demos/Vault.demo
+      strength: 1.0
+      steps: 30000
+    max_steps: 60000
+    time_horizon: 32
+    summary_freq: 6000
