@@ -16,7 +16,8 @@ from paceline_envs.unity.side_channels import SideChannel
 logger = logging.getLogger(__name__)
 
 _CHECK_EVERY_S = 0.25  # how often a silent build's process is looked at
-_CONNECTION_CHECK_EVERY_S = 2.0  # the same for a silent Editor's connection, which costs more
+_CONNECTION_CHECK_EVERY_S = 2.0  # the same for a silent Editor's connection; that costs more, so it slows down
+_SLOWEST_CONNECTION_CHECK_S = 15.0
 _LAST_REQUEST_WAIT_S = 1.0
 _EXIT_WAIT_S = 5.0
 
@@ -146,7 +147,8 @@ class UnityEnv:
                 "after the trainer starts, or raise --timeout-wait. The scene needs an agent whose Behavior Type "
                 "is Default."
             )
-        if self._game_port is not None and self._silence - self._silence_checked >= _CONNECTION_CHECK_EVERY_S:
+        interval = min(max(_CONNECTION_CHECK_EVERY_S, self._silence_checked), _SLOWEST_CONNECTION_CHECK_S)
+        if self._game_port is not None and self._silence - self._silence_checked >= interval:
             self._silence_checked = self._silence
             if not self._still_connected():
                 return EnvStopped("The game closed its connection without a word, as when it crashes.")

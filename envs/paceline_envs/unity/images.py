@@ -7,7 +7,6 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from paceline_envs.errors import PacelineError
 from paceline_envs.unity.limits import OBSERVATION_VALUES
@@ -71,6 +70,8 @@ def decode_pngs(data: bytes, mapping: Sequence[int], out: np.ndarray) -> None:
 
 def encode_pngs(pixels: np.ndarray) -> bytes:
     """The inverse of `decode_pngs` without a mapping."""
+    from PIL import Image
+
     if len(pixels) == 1:
         pixels = pixels.repeat(_PLANES, 0)
     pixels = np.pad(pixels, ((0, -len(pixels) % _PLANES), (0, 0), (0, 0)))
@@ -91,6 +92,8 @@ def _sources(mapping: Sequence[int], channels: int) -> list[list[int]]:
 
 
 def _planes(png: Png, height: int, width: int) -> np.ndarray:
+    from PIL import Image  # here, so that games without cameras start sooner
+
     if (png.height, png.width) != (height, width):
         raise PacelineError(f"its PNG is {png.width} by {png.height} pixels, but it declares {width} by {height}")
     try:
