@@ -42,11 +42,14 @@ def case(kind, spec, signals=None, shared=False, **network):
 
 
 MIXED = behavior(entities(3, 2), vector(2, goal=True), image(2, 21, 23), entities(2, 4), vector(2), **HYBRID)
+NO_GOAL = behavior(vector(2), entities(3, 2), image(1, 20, 20), vector(3), **HYBRID)
 CASES = {
     "Mixed": case("ppo", MIXED, memory=MEMORY),
     "Shared": case("ppo", MIXED, {"extrinsic": {}, "rnd": {}}, shared=True, num_layers=1),
     "Signals": case("ppo", behavior(vector(3), **HYBRID), SIGNALS, num_layers=7),
     "Unconditioned": case("ppo", MIXED, goal_conditioning_type="none", normalize=False),
+    "StaleTeam": case("poca", NO_GOAL),
+    "StaleSoft": case("sac", NO_GOAL),
     "Entities": case("ppo", behavior(entities(3, 2), continuous=1)),
     "Team": case("poca", MIXED, {"extrinsic": {}, "curiosity": {}}, memory=MEMORY),
     "Soft": case("sac", MIXED, {"curiosity": {}, "extrinsic": {}}, memory=MEMORY),
@@ -116,6 +119,7 @@ def test_policies_and_critics(imported):
             assert_close(signal.network.reward(expected["batch"]), expected[signal.name], **CLOSE)
 
 
+@pytest.mark.parametrize("imported", [name for name in CASES if "Stale" not in name], indirect=True)
 def test_each_moment_reaches_its_own_parameter(imported):
     parts = imported[0].parts()
     optimizers = [parts[name] for name in ("optimizer", "actor_optimizer", "critic_optimizer") if name in parts]

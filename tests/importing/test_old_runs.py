@@ -12,6 +12,7 @@ from paceline.cli.main import main
 from paceline.run.checkpoints import read_checkpoint
 from paceline.run.exporting import saved_actors
 from paceline.run.importing import convert_upstream, upstream_lessons
+from paceline.run.upstream_weights import translate
 from paceline.settings import BehaviorSettings
 from paceline.settings.reader import read_settings
 from paceline_envs.errors import PacelineError
@@ -65,6 +66,17 @@ def test_our_export_acts_as_their_model(corpus, run, tmp_path):
     compared = theirs.keys() - {"continuous_actions", "discrete_actions"}
     assert any(name.startswith(("deterministic", "branch")) for name in compared)
     assert_close({name: ours[name] for name in compared}, {name: theirs[name] for name in compared}, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_a_critic_keeps_its_values_under_the_actors_normaliser(corpus, run):
+    checkpoint, path, spec, settings = opened(corpus, run)
+    ours, theirs = (PPO(spec, settings, Tuning(capture=False)) for _ in range(2))
+    ours.load_state_dict(convert_upstream(checkpoint, path, spec, settings)["algorithm"])
+    theirs.critic.load_state_dict(translate(checkpoint["Optimizer:critic"], ["extrinsic"]))
+    normalizer = ours.actor.body.normalizers.by_sensor[0]
+    rows = normalizer.center + torch.linspace(-1, 1, 9)[:, None] / normalizer.scale
+    assert_close(ours.critic([rows])[0], theirs.critic([rows])[0], atol=1e-4, rtol=1e-4)
 
 
 def test_another_network_gets_the_weights_but_no_optimiser(corpus):

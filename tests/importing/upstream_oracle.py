@@ -127,6 +127,10 @@ def main(folder):
         disturb([policy.actor, *(each for each in optimizer.get_modules().values() if each is not policy.actor)])
         if settings.trainer_type == "poca":
             optimizer.critic.network_body._current_max_agents.data.fill_(5)
+        if name.startswith("Stale"):  # only the actor's normaliser moves on
+            for part in policy.actor.modules():
+                if isinstance(part, Normalizer):
+                    part.update(torch.randn(9, len(part.running_mean)) * 3)
         saver = TorchModelSaver(settings, str(folder / name))
         saver.register(policy)
         saver.register(optimizer)

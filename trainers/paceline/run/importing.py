@@ -17,7 +17,7 @@ from paceline.rewards.curiosity import Dynamics
 from paceline.rewards.gail import Discriminator
 from paceline.rewards.rnd import Distillation
 from paceline.run.folder import LOGS
-from paceline.run.upstream_weights import Weights, parameter_keys, translate, upstream_step
+from paceline.run.upstream_weights import Weights, parameter_keys, translate, upstream_step, with_normalizers_of
 from paceline.settings import BehaviorSettings
 from paceline_envs.errors import PacelineError
 from paceline_envs.specs import BehaviorSpec
@@ -70,10 +70,7 @@ def _algorithm_state(checkpoint: State, spec: BehaviorSpec, settings: BehaviorSe
     kind, theirs = _their_networks(checkpoint)
     signals = list(settings.reward_signals)
     state: State = {name: _ours(weights, signals) for name, weights in theirs.items()}
-    for weights in state.values():  # ML-Agents' critics each keep a copy of the normaliser; ours share the actor's
-        weights |= {
-            key: state["actor"]["body." + key.removeprefix("body.")] for key in weights if "normalizers." in key
-        }
+    state |= {name: with_normalizers_of(state["actor"], state[name]) for name in state if name != "actor"}
     if kind == settings.trainer_type:
         blank = _blank_networks(spec, settings)
         for name, (entry, parts) in OPTIMIZERS[kind].items():

@@ -80,6 +80,32 @@ def translate(theirs: Mapping[str, Tensor], signals: Sequence[str] = ()) -> Weig
     return _with_normalizers({name: torch.cat(each) if each[1:] else each[0] for name, each in parts.items()})
 
 
+def with_normalizers_of(actor: Weights, critic: Weights) -> Weights:
+    """Our critics share the actor's normaliser. ML-Agents' have a copy, which lags in SAC and stays blank in 0.27.
+
+    The layers that read the observations are rescaled to give the same values, except where an input is clipped or
+    feeds a goal layer. Learning soon absorbs those.
+    """
+    root = "" if "observed.weight" in critic else "body."
+    readers = [root + "encoder.entities.own", *(["body.trunk.layers.0"] if root else ["observed", "acted"])]
+    result, start = {name: value.clone() for name, value in critic.items()}, 0
+    sensors = {int(found[1]) for name in critic if (found := re.search(r"(?:normalizers|encoder)\.(\d+)\.", name))}
+    for index in sorted(sensors):
+        own, shared = f"{root}normalizers.{index}.", f"body.normalizers.{index}."
+        if own + "scale" not in critic:
+            start += len(critic[f"{root}encoder.{index}.dense.bias"])
+            continue
+        scale = critic[own + "scale"]
+        shift = (actor[shared + "center"] - critic[own + "center"]) * scale
+        for layer in (layer for layer in readers if f"{layer}.weight" in critic):
+            columns = result[f"{layer}.weight"][:, start : start + len(scale)]
+            result[f"{layer}.bias"] += columns @ shift
+            columns *= scale / actor[shared + "scale"]
+        result |= {name: actor[name.replace(own, shared)] for name in critic if name.startswith(own)}
+        start += len(scale)
+    return result
+
+
 def _rename(key: str, theirs: Mapping[str, Tensor]) -> str:
     if key.endswith(".bias") and f"{key.removesuffix('bias')}hypernet.0.weight" in theirs:
         return "body.goal.bias"
