@@ -81,7 +81,7 @@ class TensorBoardWriter:
     def write_stats(self, behavior: str, summaries: Mapping[str, Summary], step: int) -> None:
         points = []
         for tag, samples in summaries.items():
-            if tag in (tags.IS_TRAINING, tags.STEP):
+            if tag in (tags.IS_TRAINING, tags.STEP, tags.EVALUATION_REWARD):
                 continue
             value = samples.aggregated_value
             value = value * np.inf if abs(value) > FLOAT32_MAX else value
@@ -91,6 +91,12 @@ class TensorBoardWriter:
         # One point per event, as ML-Agents writes them: some users' scripts read only an event's first.
         for point in points:
             self._file(behavior).add(step=step, summary=summary_pb2.Summary(value=[point]))
+        self._file(behavior).flush()
+
+    def on_evaluation(self, behavior: str, mean: float, step: int) -> None:
+        """The point belongs at the step that was judged, however long the judging took."""
+        point = summary_pb2.Summary.Value(tag=tags.EVALUATION_REWARD, simple_value=mean)
+        self._file(behavior).add(step=step, summary=summary_pb2.Summary(value=[point]))
         self._file(behavior).flush()
 
     def close(self) -> None:

@@ -69,6 +69,12 @@ class Learner:
         """Whether this many more steps reach a multiple of `interval`."""
         return (self.step + steps) // interval > self.step // interval
 
+    def show(self, gauges: dict[str, float]) -> None:
+        """Report these values now, and again with every summary."""
+        self.gauges = gauges
+        for tag, value in gauges.items():
+            self.statistics.add(self.name, tag, value, Aggregation.MOST_RECENT)
+
     def learn(self, chunk: Chunk, worker: int) -> list[Episode]:
         """Take in a chunk, and return the episodes that it completes."""
         training, source = self.training, (worker, chunk.seat.team)
@@ -99,7 +105,7 @@ class Learner:
         add, rewards = self.statistics.add, [episode.reward for episode in episodes]
         self.recent_rewards += rewards
         add(self.name, tags.REWARD, rewards, Aggregation.HISTOGRAM)
-        add(self.name, "Environment/Episode Length", [episode.decisions - 1 for episode in episodes])
+        add(self.name, tags.EPISODE_LENGTH, [episode.decisions - 1 for episode in episodes])
         for signal, sums in zip(self.algorithm.signals, zip(*(episode.signal_rewards for episode in episodes))):
             add(self.name, f"Policy/{signal.name.capitalize()} Reward", sums)
         if self.algorithm.with_mates:
@@ -140,8 +146,7 @@ class Learner:
         if now - then > 0.1:  # a burst of long trajectories can pass several summaries at once
             self.statistics.add(self.name, "Performance/Steps Per Second", (self.step - step) / (now - then))
             self._last_summary = self.step, now
-        for tag, value in self.gauges.items():
-            self.statistics.add(self.name, tag, value, Aggregation.MOST_RECENT)
+        self.show(self.gauges)
         self.statistics.add(self.name, tags.IS_TRAINING, float(self.training))
         self.statistics.write(self.name, self.step)
 

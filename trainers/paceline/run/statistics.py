@@ -28,6 +28,7 @@ HOOKS = (
     "on_start",  # (behavior, settings, step), before anything else about that behaviour
     "on_samples",  # (behavior, tag, array), the quick form of on_add_stat
     "on_progress",  # (behavior, step)
+    "on_evaluation",  # (behavior, mean return, the step of the policy that played)
     "close",
 )
 
@@ -122,6 +123,10 @@ class Statistics:
         self.add(behavior, tags.STEP, step, Aggregation.MOST_RECENT)
         summaries = {tag: samples.summary() for tag, samples in self._samples.pop(behavior).items()}
         self._call("write_stats", behavior, summaries, step)
+
+    def evaluated(self, behavior: str, returns: Sequence[float], step: int) -> None:
+        self.add(behavior, tags.EVALUATION_REWARD, returns)
+        self._call("on_evaluation", behavior, float(np.mean(returns)), step)
 
     def progress(self, behavior: str, step: int) -> None:
         self._call("on_progress", behavior, step)

@@ -1,0 +1,169 @@
+"""The behaviours of a run: meeting them, saying how they are played, and saving them together."""
+
+import itertools
+import logging
+import threading
+from collections.abc import Iterable
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from paceline.acceleration.cores import available_cores
+from paceline.acceleration.device import choose_tuning
+from paceline.export.models import unity_model
+from paceline.rollout.messages import Brief, Pace, Role, Seat
+from paceline.run.checkpoints import Checkpoints, initial_checkpoint, read_checkpoint
+from paceline.run.curriculum import Curriculum, Standing
+from paceline.run.fleet import Directions, Fleet
+from paceline.run.folder import LATEST, RunFolder
+from paceline.run.learner import Learner, algorithm_class, as_ours
+from paceline.run.restoring import initialize, restore
+from paceline.run.self_play import Bench, League
+from paceline.run.statistics import Statistics
+from paceline.run.timers import Timers
+from paceline.settings import RunSettings
+from paceline_envs.specs import BehaviorSpec
+
+logger = logging.getLogger(__name__)
+
+HEAVY_ENCODERS = ("resnet", "nature_cnn", "match3")
+
+
+class Roster:
+    def __init__(
+        self,
+        settings: RunSettings,
+        folder: RunFolder,
+        fleet: Fleet,
+        statistics: Statistics,
+        timers: Timers,
+        stopping: threading.Event,
+    ) -> None:
+        self.settings, self.folder, self.fleet = settings, folder, fleet
+        self.statistics, self.timers, self.stopping = statistics, timers, stopping
+        self.checkpoints = Checkpoints(folder)
+        self.curriculum, self.league = Curriculum(settings.environment_parameters), League()
+        self.learners: dict[str, Learner] = {}
+        self.briefs: dict[str, Brief] = {}
+        self.seats: set[Seat] = set()
+        self.versions = itertools.count()
+        self.resets = 0
+        if settings.checkpoint_settings.resume:
+            self._resume_lessons_and_turn()
+
+    def finished(self) -> bool:
+        inference = self.settings.checkpoint_settings.inference
+        return bool(self.learners) and not inference and not any(each.training for each in self.learners.values())
+
+    def meet(self, seat: Seat, spec: BehaviorSpec) -> None:
+        if seat in self.seats:
+            return
+        self.seats.add(seat)
+        if seat.behavior not in self.learners:
+            with self.timers("build_networks"):
+                self._build(seat.behavior, spec)
+        if seat.behavior in self.league.benches:
+            self.league.join(seat)
+        self.briefs[seat.behavior] = self._brief(self.learners[seat.behavior])
+
+    def directions(self) -> Directions:
+        def role(seat: Seat) -> Role:
+            if seat.behavior in self.league.benches:
+                return self.league.role(seat)
+            return Role(self.learners[seat.behavior].policy)
+
+        lesson, parameters = self.curriculum.changes, self.curriculum.samplers()
+        return Directions(self.briefs.__getitem__, role, parameters, lesson, self.league.match, self.resets)
+
+    def standings(self) -> dict[str, Standing]:
+        ratings = {name: bench.rating.value for name, bench in self.league.benches.items()}
+        return {
+            name: Standing(learner.step / max(1, learner.settings.max_steps), ratings.get(name))
+            for name, learner in self.learners.items()
+        }
+
+    def state(self, learner: Learner) -> dict[str, Any]:
+        bench = self.league.benches.get(learner.name)
+        run = self.curriculum.state_dict() | self.league.state_dict()
+        return learner.state_dict() | {"self_play": bench and bench.state_dict(), "run": run}
+
+    def save(self, learners: Iterable[Learner], final: bool = False) -> None:
+        names = {learner.name for learner in learners}
+        if names & self.league.benches.keys():  # their ratings only make sense together
+            names |= self.league.benches.keys()
+        for name in [] if self.settings.checkpoint_settings.inference else sorted(names):
+            learner = self.learners[name]
+            with self.timers("save_checkpoints"):
+                self.checkpoints.save(
+                    name,
+                    learner.step,
+                    self.state(learner),
+                    unity_model(learner.algorithm.actor),
+                    learner.settings.keep_checkpoints,
+                    fmean(learner.recent_rewards) if learner.recent_rewards else None,
+                    final,
+                    learner.algorithm.replay_state(),
+                )
+
+    def _build(self, name: str, spec: BehaviorSpec) -> None:
+        settings, start = self.settings.for_behavior(name), self.settings.checkpoint_settings
+        local_workers = 0 if self.settings.env_settings.ray else len(self.fleet.plans)
+        tuning = choose_tuning(self.settings.torch_settings, spec, settings, local_workers)
+        tuning.apply()
+        algorithm = algorithm_class(settings.trainer_type)(spec, settings, tuning)
+        algorithm.stopping = self.stopping
+        learner = Learner(name, algorithm, self.statistics, self.versions, start.inference)
+        state = self._load(learner)
+        if settings.self_play:
+            self.league.benches[name] = Bench(learner)
+            if state and state.get("self_play"):
+                self.league.benches[name].load_state_dict(state["self_play"])
+        if settings.evaluation and self.fleet.by_hand:
+            logger.warning("%s is not evaluated: that needs a second copy of the game, so a build (--env).", name)
+        self.learners[name] = learner
+        self.statistics.describe(name, settings, learner.step)
+        learner.show(self.curriculum.gauges())
+        self.folder.write_configuration(self.settings)
+
+    def _load(self, learner: Learner) -> dict[str, Any] | None:
+        """Give a new learner its starting weights. Returns the checkpoint if it resumes from one."""
+        name, algorithm, start = learner.name, learner.algorithm, self.settings.checkpoint_settings
+        state = self.checkpoints.load(name) if start.resume else None
+        if state is not None:
+            state = as_ours(state, self.folder.behavior_folder(name) / LATEST, algorithm)
+            restore(algorithm, state, name)
+            learner.step = state["step"]
+            keeps_replay = getattr(algorithm.hyperparameters, "save_replay_buffer", False) and not start.inference
+            algorithm.resume(learner.step, self.checkpoints.load_replay(name) if keeps_replay else None)
+            torch.manual_seed(self.settings.env_settings.seed + learner.step)
+            logger.info("Resuming training from step %d.", learner.step)
+        elif path := initial_checkpoint(self.settings, name):
+            logger.info("Initializing %s from %s.", name, path)
+            initialize(algorithm, as_ours(read_checkpoint(path), path, algorithm), path)
+        elif start.resume:
+            logger.warning("This run has no checkpoint of %s, so it starts at step 0.", name)
+        elif start.inference:
+            logger.warning("%s plays with random weights. Add --resume or --initialize-from to load some.", name)
+        return state
+
+    def _brief(self, learner: Learner) -> Brief:
+        """The algorithm's pace, shared out among the workers. Opponents' decisions come on top."""
+        algorithm, settings, workers = learner.algorithm, learner.settings, len(self.fleet.plans)
+        teams = sum(seat.behavior == learner.name for seat in self.league.seats) or 1
+        whole = algorithm.pace(self.fleet.repeatable)
+        report_every, lag = (max(1, count * teams // workers) for count in (whole.report_every, whole.lag))
+        pace = Pace(report_every, lag, whole.covers_bursts) if settings.threaded else Pace(report_every, 0)
+        network = settings.network_settings
+        heavy = network.vis_encode_type in HEAVY_ENCODERS and any(s.kind == "image" for s in algorithm.spec.sensors)
+        threads = max(1, min(4, available_cores() // (2 * workers))) if heavy else 1
+        return Brief(pace, settings.time_horizon, algorithm.with_mates, network.deterministic, threads)
+
+    def _resume_lessons_and_turn(self) -> None:
+        state = self.checkpoints.load_run_state()
+        if state is None:  # a folder that ML-Agents wrote has its lessons in the status file
+            status = self.folder.read_status()
+            lessons = {name: entry["lesson_num"] for name, entry in status.items() if "lesson_num" in entry}
+            state = {"lessons": {name: {"lesson": lesson} for name, lesson in lessons.items()}}
+        self.curriculum.load_state_dict(state)
+        self.league.load_state_dict(state)
