@@ -32,6 +32,7 @@ class Algorithm:
         self.sequence_length = memory.sequence_length if memory else 1
         self.actor = Actor(spec, settings.network_settings, self.squashed).to(self.device)
         self.signals = build_signals(settings.reward_signals, spec, self.squashed, tuning)
+        self.learning_signals = [signal for signal in self.signals if signal.name != "extrinsic"]
         self.needs_next = any(signal.needs_next_observations for signal in self.signals)
         self.gammas = torch.tensor([signal.gamma for signal in self.signals], device=self.device)
         self.ending = torch.tensor([float(signal.ends_with_episode) for signal in self.signals], device=self.device)

@@ -1,13 +1,13 @@
 """Trajectories as tensors: one row per step, and after each trajectory a closing row with what came next."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from paceline.acceleration.tree import map_tensors
+from paceline.acceleration.tree import leaves, map_tensors
 from paceline.rewards.signal import Transitions
 from paceline.rollout.messages import Chunk
 from paceline_envs.specs import BehaviorSpec
@@ -85,6 +85,13 @@ def read_chunk(chunk: Chunk, spec: BehaviorSpec) -> Rows:
 
 def take(columns: Columns, index: Tensor) -> Columns:
     return map_tensors(lambda column: column.index_select(0, index), columns)
+
+
+def split(columns: Columns, count: int) -> Iterator[Columns]:
+    """Equal parts, as views."""
+    for pieces in zip(*(column.tensor_split(count) for column in leaves(columns))):
+        remaining = list(pieces)
+        yield map_tensors(lambda _: remaining.pop(0), columns)  # noqa: B023 (used at once)
 
 
 def cut_sequences(starts: np.ndarray, lengths: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:

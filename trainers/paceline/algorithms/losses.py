@@ -46,4 +46,5 @@ def clipped_value_loss(values: Tensor, old_values: Tensor, returns: Tensor, epsi
 
 
 def explained_variance(values: Tensor, returns: Tensor) -> float:
-    return float(1 - (returns - values).var(correction=0) / (returns.var(correction=0) + 1e-10))
+    """Floored, since it has no lower bound once returns hardly vary."""
+    return max(-1.0, float(1 - (returns - values).var(correction=0) / (returns.var(correction=0) + 1e-10)))

@@ -119,12 +119,11 @@ class PPO(Algorithm):
             rows.observations, rows.allowed, rows.actions, anchor, advantages, returns, estimates, self.mates(rows)
         )
 
-        learning_signals = [signal for signal in self.signals if signal.name != "extrinsic"]
         for index, starts, mask in self.minibatches(sequences, real):
             self.gradient_step(Minibatch(take(steps, index), *take((rows.memory, critic_memories), starts), mask))
-            if learning_signals:
+            if self.learning_signals:
                 transitions = rows.transitions(index, mask, self.needs_next)
-                for signal in learning_signals:
+                for signal in self.learning_signals:
                     signal.update(transitions)
 
         self.record(self.gradient_step.take_means())

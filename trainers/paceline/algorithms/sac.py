@@ -2,7 +2,8 @@
 
 import logging
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -12,9 +13,9 @@ from paceline.acceleration.device import Tuning
 from paceline.acceleration.step import GradientStep, SoftUpdate
 from paceline.algorithms.base import Algorithm
 from paceline.algorithms.buffers import ReplayBuffer
-from paceline.algorithms.experience import Experience, Rows, pad_sequences, padded_size, take
+from paceline.algorithms.experience import Experience, Rows, pad_sequences, padded_size, split, take
 from paceline.algorithms.schedules import scheduled
-from paceline.algorithms.valuation import Valuation
+from paceline.algorithms.valuation import Valuation, block_rows
 from paceline.networks.critics import Critic
 from paceline.networks.layers import concat, masked_mean
 from paceline.rewards.signal import Transitions
@@ -26,6 +27,8 @@ logger = logging.getLogger(__name__)
 
 UPDATES_PER_REPORT = 32  # and so per published policy
 
+Batch = TypeVar("Batch")
+
 
 class Minibatch(NamedTuple):
     observations: tuple[Tensor, ...]
@@ -33,7 +36,7 @@ class Minibatch(NamedTuple):
     allowed: Tensor
     actions: Tensor
     rewards: Tensor  # [rows, signals]
-    done: Tensor
+    discounts: Tensor  # what the next value counts for
     real: Tensor
     memories: tuple[Tensor | None, ...]  # per sequence: the actor's, V's, and V's after the first step
 
@@ -100,19 +103,18 @@ class SAC(Algorithm):
         for optimizer in self.optimizers:
             optimizer.learning_rate = rate
 
-        while self.updates < self.owed(step, settings.steps_per_update) and not self.stopping.is_set():
-            self.gradient_step(self.draw())
+        for batch in self.minibatches(self.owed(step, settings.steps_per_update) - self.updates, self.gather):
+            self.gradient_step(batch)
             self.follow_value()
             if self.cloning:
                 self.cloning.update(step)
             self.updates += 1
 
-        for signal in self.signals:
-            owed = self.owed(step, settings.reward_signal_steps_per_update) - self.signal_updates
-            for _ in range(owed if signal.name != "extrinsic" else 0):
-                if not self.stopping.is_set():
-                    signal.update(self.draw_transitions()[0])
-        self.signal_updates = max(self.signal_updates, self.owed(step, settings.reward_signal_steps_per_update))
+        owed = max(0, self.owed(step, settings.reward_signal_steps_per_update) - self.signal_updates)
+        for signal in self.learning_signals:
+            for transitions in self.minibatches(owed, self.transitions):
+                signal.update(transitions)
+        self.signal_updates += owed
 
         if self.updates > before:
             self.record(self.gradient_step.take_means() | self.coefficients() | {"Policy/Learning Rate": rate})
@@ -137,7 +139,7 @@ class SAC(Algorithm):
         # Q learns the reward plus the target network's value of what came next.
         with torch.no_grad():
             next_values = self.target(batch.next_observations, memory=next_memory)[0].squeeze(2)
-            returns = batch.rewards + self.discounts(batch.done) * next_values
+            returns = batch.rewards + batch.discounts * next_values
         taken = batch.actions[:, size:] if branches else None
         q1, q2 = q_values(self.q1, batch.actions[:, :size]), q_values(self.q2, batch.actions[:, :size])
         q1_loss = 0.5 * masked_mean((returns - weighed(q1, taken)) ** 2, real)
@@ -182,29 +184,38 @@ class SAC(Algorithm):
         self.stored_replay = None
         self.buffer.add(columns, experience.starts, experience.lengths)
 
-    def draw_transitions(self) -> tuple[Transitions, Tensor]:
-        """Whole sequences, and the places of their rows as [sequences, steps]."""
-        starts, lengths = self.buffer.draw(max(1, self.hyperparameters.batch_size // self.sequence_length))
-        index, real = pad_sequences(starts, lengths, padded_size(self.buffer.longest, self.sequence_length))
-        index %= self.buffer.capacity
-        return self.on_device(self.buffer.columns[0].transitions(index.ravel(), real.ravel(), with_next=True)), index
+    def minibatches(self, count: int, gather: Callable[[Tensor, Tensor], Batch]) -> Iterator[Batch]:
+        """Whole sequences, uniform with replacement. Several minibatches are gathered at once, which is quicker."""
+        sequences = max(1, self.hyperparameters.batch_size // self.sequence_length)
+        size = padded_size(self.buffer.longest, self.sequence_length)
+        most = max(1, 4 * block_rows(self.buffer.columns[0]) // (sequences * size))
+        for done in range(0, count, most):
+            at_once = min(most, count - done)
+            index, real = pad_sequences(*self.buffer.draw(at_once * sequences), size)
+            for batch in split(gather(index % self.buffer.capacity, real.ravel()), at_once):
+                if self.stopping.is_set():
+                    return
+                yield batch
 
-    def draw(self) -> Minibatch:
-        (rows, value_memories), (steps, index) = self.buffer.columns, self.draw_transitions()
+    def transitions(self, index: Tensor, real: Tensor) -> Transitions:
+        return self.on_device(self.buffer.columns[0].transitions(index.ravel(), real, with_next=True))
+
+    def gather(self, index: Tensor, real: Tensor) -> Minibatch:
+        (rows, value_memories), steps = self.buffer.columns, self.transitions(index, real)
         memories: tuple[Tensor | None, ...] = (None, None, None)
         if self.actor.memory_size:
             starts = index[:, 0]
-            following = value_memories[(starts + 1) % self.buffer.capacity]
-            memories = self.on_device((rows.memory[starts], value_memories[starts], following))
+            memories = rows.memory[starts], value_memories[starts], value_memories[(starts + 1) % self.buffer.capacity]
         rewards = torch.stack([signal.rewards(steps) for signal in self.signals], 1)
-        allowed = self.on_device(take(rows.allowed, index.ravel()))
+        allowed, memories = self.on_device((take(rows.allowed, index.ravel()), memories))
+        discounts = self.discounts(steps.done)
         return Minibatch(
             steps.observations,
             steps.next_observations,
             allowed,
             steps.actions,
             rewards,
-            steps.done,
+            discounts,
             steps.real,
             memories,
         )
