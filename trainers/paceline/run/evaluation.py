@@ -3,13 +3,14 @@
 import dataclasses
 import logging
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any
 
 from paceline.export.models import unity_model
-from paceline.run import tags
+from paceline.rollout.pool import Pool
+from paceline.rollout.trial import Trial, play_trial
 from paceline.run.archive import UnreadableCheckpoint, read_checkpoint, snapshot
 from paceline.run.checkpoints import Checkpoints
 from paceline.run.folder import BEST, RunFolder
@@ -17,30 +18,9 @@ from paceline.run.learner import Learner
 from paceline.run.statistics import Statistics
 from paceline_envs.env import Sampler
 from paceline_envs.errors import PacelineError
-from paceline_envs.options import EnvOptions, open_env
+from paceline_envs.options import EnvOptions
 
 logger = logging.getLogger(__name__)
-
-
-class Trial(NamedTuple):
-    options: EnvOptions
-    behavior: str
-    models: dict[str, bytes]  # for every behaviour, so that the others play too
-    parameters: dict[str, Sampler]
-    episodes: int
-    deterministic: bool
-
-
-def play_trial(trial: Trial, should_stop: Callable[[], bool] = lambda: False) -> list[float]:
-    """The returns of its episodes: the group's where agents have one, else their own."""
-    from paceline.rollout.playback import Policy, play
-
-    policies = {name: Policy(model, trial.deterministic, trial.options.seed) for name, model in trial.models.items()}
-    judged = {trial.behavior: policies.pop(trial.behavior)}
-    with closing(open_env(trial.options)) as env:
-        env.set_parameters(trial.parameters)
-        score = play(env, judged, trial.episodes, others=policies, should_stop=should_stop)[trial.behavior]
-    return score.group_returns if any(score.group_returns) else score.returns
 
 
 class Evaluator:
@@ -51,7 +31,9 @@ class Evaluator:
         checkpoints: Checkpoints,
         statistics: Statistics,
         stopping: threading.Event,
+        pool: Pool | None = None,
     ) -> None:
+        self.play = getattr(pool, "play_trial", play_trial)  # a cluster's game may exist on its machines only
         self.options = dataclasses.replace(options, port=0)
         self.folder, self.checkpoints, self.statistics, self.stopping = folder, checkpoints, statistics, stopping
         self.executor = ThreadPoolExecutor(1, thread_name_prefix="evaluation")
@@ -70,7 +52,7 @@ class Evaluator:
         trial = Trial(self.options, name, models, parameters, settings.episodes, settings.deterministic)
         with suppress(FloatingPointError):  # saving reports it
             kept = snapshot(state)
-            self.running[name] = self.executor.submit(play_trial, trial, self.stopping.is_set), kept, models[name]
+            self.running[name] = self.executor.submit(self.play, trial, self.stopping.is_set), kept, models[name]
 
     def collect(self, wait: bool = False) -> None:
         for name, (future, state, model) in list(self.running.items()):
@@ -86,7 +68,7 @@ class Evaluator:
 
     def _judge(self, name: str, returns: list[float], state: dict[str, Any], model: bytes) -> None:
         mean, step = sum(returns) / len(returns), state["step"]
-        self.statistics.add(name, tags.EVALUATION_REWARD, returns)
+        self.statistics.evaluated(name, returns, step)
         if name not in self.best:
             self.best[name] = self._stored_best(name)
         is_best = mean >= self.best[name]

@@ -1,7 +1,9 @@
 """Starting a run. The games start first, so that they load while torch does."""
 
-from collections.abc import Iterable
-from contextlib import closing
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 from paceline.rollout.pool import Pool, ProcessPool, ThreadPool
@@ -9,6 +11,7 @@ from paceline.run.fleet import Fleet, worker_count
 from paceline.run.folder import RunFolder
 from paceline.run.stopping import stop_requests
 from paceline.settings import RunSettings
+from paceline_envs.errors import PacelineError
 from paceline_envs.options import EnvOptions
 
 
@@ -27,7 +30,7 @@ def train(settings: RunSettings, writers: Iterable[object] = (), owns_process: b
     init_paths = [behavior.init_path for behavior in settings.behaviors.values() if behavior.init_path]
     with (
         stop_requests(owns_process) as stopping,
-        closing(open_pool(settings)) as pool,
+        open_pool(settings, stopping) as pool,
         RunFolder(settings.checkpoint_settings, init_paths) as folder,
     ):
         fleet = Fleet(pool, settings, folder.logs, repeatable)
@@ -36,5 +39,22 @@ def train(settings: RunSettings, writers: Iterable[object] = (), owns_process: b
         return Run(settings, folder, fleet, stopping, writers).train()
 
 
-def open_pool(settings: RunSettings) -> Pool:
-    return ThreadPool() if settings.env_settings.in_process else ProcessPool()
+@contextmanager
+def open_pool(settings: RunSettings, stopping: threading.Event) -> Iterator[Pool]:
+    env = settings.env_settings
+    if not env.ray:
+        with closing(ThreadPool() if env.in_process else ProcessPool()) as pool:
+            yield pool
+        return
+    if env.env_path is None:
+        raise PacelineError("--ray starts the games itself, so it needs --env. For games that you start, leave it out.")
+    if find_spec("ray") is None:
+        raise PacelineError('--ray needs Ray. Install it with: pip install "paceline[ray]"')
+    from paceline.rollout.cluster import RayPool
+    from paceline.rollout.connection import connected
+
+    with (
+        connected(env.ray, env.env_path, env.timeout_wait, stopping) as shipped,
+        closing(RayPool(shipped, env.timeout_wait)) as cluster,
+    ):
+        yield cluster

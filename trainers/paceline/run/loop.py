@@ -54,7 +54,7 @@ class Run:
         self.roster = roster = Roster(settings, folder, fleet, self.statistics, self.timers, stopping)
         self.learners, self.curriculum, self.league = roster.learners, roster.curriculum, roster.league
         options = env_options(settings, len(fleet.plans), folder.logs)
-        self.evaluator = Evaluator(options, folder, self.roster.checkpoints, self.statistics, stopping)
+        self.evaluator = Evaluator(options, folder, self.roster.checkpoints, self.statistics, stopping, fleet.pool)
         self.requests = 0
         self.game_statistics: set[str] = set()
         self.worker_seconds = [0.0, 0.0, 0.0]  # in the game, acting, waiting for the learner
