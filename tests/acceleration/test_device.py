@@ -95,3 +95,10 @@ def test_cores_respect_affinity_and_a_container_quota(tmp_path, monkeypatch, fil
     for name, text in files.items():
         (tmp_path / name).write_text(text, encoding="ascii")
     assert cores.available_cores(tmp_path) == expected
+
+
+@pytest.mark.parametrize(("before", "after"), [({}, "PASSIVE"), ({"OMP_WAIT_POLICY": "ACTIVE"}, "ACTIVE")])
+def test_threads_sleep_unless_the_user_says_otherwise(monkeypatch, before, after):
+    monkeypatch.setattr(cores.os, "environ", environment := dict(before))
+    cores.sleep_when_idle()
+    assert environment["OMP_WAIT_POLICY"] == after

@@ -1,0 +1,1 @@
+"""Captured gradient steps and device tuning, behind `step`, `adam` and `device`."""

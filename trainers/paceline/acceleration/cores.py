@@ -1,4 +1,4 @@
-"""How many cores this process can really use."""
+"""How many cores this process can really use, and how it shares them. Does not import torch."""
 
 import math
 import os
@@ -7,6 +7,11 @@ from pathlib import Path
 import psutil
 
 CGROUP = Path("/sys/fs/cgroup")
+
+
+def sleep_when_idle() -> None:
+    """Call before torch loads. Its threads otherwise spin while they wait, on cores that the game needs."""
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 def available_cores(cgroup: Path = CGROUP) -> int:
