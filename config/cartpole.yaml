@@ -7,11 +7,11 @@ behaviors:
   CartPole-v1:
     trainer_type: ppo
     hyperparameters:
-      batch_size: 128
-      buffer_size: 512
+      batch_size: 256
+      buffer_size: 1024
       learning_rate: 0.001
       beta: 0.001
-      lambd: 0.8
+      lambd: 0.95
       num_epoch: 10
     network_settings:
       normalize: true
@@ -20,6 +20,7 @@ behaviors:
     reward_signals:
       extrinsic:
         gamma: 0.98
+        strength: 0.1  # keeps values near 1, where the critic learns them quickly
     max_steps: 100000
     time_horizon: 32
     summary_freq: 10000

@@ -14,7 +14,7 @@ from paceline_envs.options import EnvOptions
 
 
 class FromGymnasium(LocalEnv):
-    """Steps the copies itself, since a vector environment would add a layer of copying to every step."""
+    """Each copy is one agent. One that ends gives two rows: its last observation, then the next episode's first."""
 
     def __init__(self, envs: Sequence[Any], behavior: str, seed: int = 0) -> None:
         from paceline_envs.adapters.spaces import Spaces  # needs Gymnasium, whose absence open_env explains

@@ -98,7 +98,7 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
         space, reports, info = self.single_observation_space, self._agents.deciding, dict[str, Any]()
         for index, report in enumerate(reports):
             self._add_info(info, report.info, index)
-        batch = utils.create_empty_array(space, self.num_envs)
+        batch: Any = utils.create_empty_array(space, self.num_envs)
         return utils.concatenate(space, [report.observation for report in reports], batch), info
 
     def close_extras(self, **kwargs: Any) -> None:
