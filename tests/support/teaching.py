@@ -45,3 +45,11 @@ def random_steps(spec, rows):
         next_observations=random_observations(spec, rows),
         real=torch.ones(rows),
     )
+
+
+def optimizer_steps(state, path=""):
+    if "exp_avg" in state:
+        yield path, state["step"]
+    for name, part in state.items():
+        if isinstance(part, dict):
+            yield from optimizer_steps(part, f"{path}/{name}")
