@@ -7,6 +7,9 @@ import threading
 from collections.abc import Callable
 from typing import IO, Any
 
+# Messages follow this line. What comes before it is whatever a site hook or a library printed as Python started.
+GREETING = b"paceline link\n"
+
 
 class Link:
     """`on_message` runs on the reading thread, and gets None when the other side has gone."""
@@ -26,6 +29,7 @@ class Link:
 
     def _write(self, outgoing: IO[bytes]) -> None:
         with contextlib.suppress(OSError), outgoing:
+            outgoing.write(GREETING)
             while (message := self.outbox.get()) is not None:
                 pickle.dump(message, outgoing, pickle.HIGHEST_PROTOCOL)
                 outgoing.flush()
@@ -34,6 +38,8 @@ class Link:
     def _read(incoming: IO[bytes], on_message: Callable[[Any], None]) -> None:
         try:
             with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError), incoming:
+                while (line := incoming.readline()) and not line.endswith(GREETING):
+                    pass
                 while True:
                     on_message(pickle.load(incoming))
         finally:

@@ -23,6 +23,10 @@ BOOTSTRAP = "import sys, json; sys.path[:] = json.loads(sys.argv[1]); from pacel
 Mail = tuple[int, Report | Ended]
 
 
+class WorkerLost(EnvStopped):
+    """A worker ended without a last word."""
+
+
 class Pool(Protocol):
     """Workers by index. `mail` gets each one's reports in order, then exactly one Ended unless it was dismissed."""
 
@@ -68,7 +72,7 @@ class ProcessPool:
             elif message is not None:
                 self.mail.put((index, message))
             else:
-                killed = EnvStopped(f"Its worker process ended with status {process.wait()}.")
+                killed = WorkerLost(f"Its worker process ended with status {process.wait()}.")
                 self.mail.put((index, last_word[0] if last_word else Ended(killed)))
 
         assert process.stdin and process.stdout

@@ -2,14 +2,13 @@
 
 import logging
 import os
-import pickle
 import signal
 import threading
 from collections.abc import Callable
 from typing import Any
 
 from paceline.rollout.link import Link
-from paceline.rollout.messages import Note, Orders
+from paceline.rollout.messages import Note, Orders, Plan
 from paceline.rollout.worker import Worker
 
 GRACE_SECONDS = 5.0  # for the game to close, once the learner has hung up
@@ -40,20 +39,24 @@ def main() -> None:
     incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    try:
-        plan = pickle.load(incoming)
-    except EOFError:
-        return
+    worker: Worker | None = None
+    planned = threading.Event()
 
-    def hear(orders: Orders | None) -> None:
-        worker.deliver(orders)
-        if orders is None:
+    def hear(message: Plan | Orders | None) -> None:
+        nonlocal worker
+        if isinstance(message, Plan):
+            worker = Worker(message, lambda answer: link.send(answer))
+        elif worker:
+            worker.deliver(message)
+        if message is None:
             threading.Timer(GRACE_SECONDS, os._exit, [1]).start()
+        planned.set()
 
-    worker = Worker(plan, lambda message: link.send(message))
     link = Link(incoming, outgoing, hear)
-    forward_logs(link.send, plan.debug)
-    worker.run()
+    planned.wait()
+    if worker:
+        forward_logs(link.send, worker.plan.debug)
+        worker.run()
     link.close()
     link.writer.join()
     os._exit(0)  # interpreter shutdown would wait on the thread that is reading the pipe

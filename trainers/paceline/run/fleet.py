@@ -10,11 +10,12 @@ from pathlib import Path
 import attrs
 
 from paceline.rollout.messages import Brief, Ended, Orders, Plan, Report, Role, Seat
-from paceline.rollout.pool import Pool
+from paceline.rollout.pool import Pool, WorkerLost
 from paceline.settings import RunSettings
 from paceline_envs.env import Sampler
 from paceline_envs.errors import EnvAbsent, EnvStopped, PacelineError
 from paceline_envs.options import EDITOR_PORT, EnvOptions
+from paceline_envs.specs import BehaviorSpec
 
 logger = logging.getLogger(__name__)
 
@@ -69,6 +70,7 @@ class Fleet:
         self.told = [Told() for _ in self.plans]
         self.restarts: list[list[float]] = [[] for _ in self.plans]
         self.last_left: float | None = None
+        self.specs: dict[str, BehaviorSpec] = {}
         for index, plan in enumerate(self.plans):
             pool.start(index, plan)
 
@@ -83,8 +85,19 @@ class Fleet:
         except queue.Empty:
             return None
         if isinstance(message, Report):
+            for seat, spec in message.met.items():
+                self._check_spec(seat.behavior, spec)
             self.told[index].seats += message.met
         return index, message
+
+    def _check_spec(self, behavior: str, spec: BehaviorSpec) -> None:
+        """A scene can be edited between two presses of Play, and a build replaced between two restarts."""
+        before, now = self.specs.setdefault(behavior, spec).describe(), spec.describe()
+        if before != now:
+            raise PacelineError(
+                f"Behavior '{behavior}' had {before}, and now has {now}. One network cannot serve both. Make them "
+                "the same and use --resume, or give the changed agents another Behavior Name or --run-id."
+            )
 
     def direct(self, index: int, directions: Directions) -> None:
         """Send a worker its opening orders, or answer its oldest report."""
@@ -110,10 +123,10 @@ class Fleet:
             carry_on = self._worth_waiting(error)
         elif not isinstance(error, EnvStopped):
             raise error
-        elif self.by_hand:
+        elif self.by_hand and not isinstance(error, WorkerLost):
             self.last_left, carry_on = time.monotonic(), True
             logger.info("%s Waiting %d s for it to start again.", error, self.settings.timeout_wait)
-        else:
+        else:  # the limits also keep a worker that cannot start from being started for ever
             carry_on = self._may_restart(index, error)
         if carry_on:
             self.pool.start(index, self.plans[index])

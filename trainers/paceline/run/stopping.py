@@ -4,29 +4,33 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 INTERRUPTED_STATUS = 130
+ECHO_SECONDS = 0.25  # a launcher that forwards Ctrl-C delivers one press twice
 SHOW_CURSOR = b"\x1b[?25h"  # the live view hides it
 
 
 @contextmanager
 def stop_requests(owns_process: bool) -> Iterator[threading.Event]:
     """An event that a signal sets. A second Ctrl-C ends the process if it is ours, and else raises."""
-    stopping, interrupts = threading.Event(), []
+    stopping = threading.Event()
+    interrupts: list[float] = []
 
     def handle(number: int, _frame: Any) -> None:
         stopping.set()
-        if number == signal.SIGINT and interrupts:
+        if number != signal.SIGINT:
+            return
+        interrupts.append(time.monotonic())
+        if interrupts[-1] - interrupts[0] > ECHO_SECONDS:
             if not owns_process:
                 raise KeyboardInterrupt
             with suppress(OSError):
                 os.write(1, SHOW_CURSOR * os.isatty(1))
             os._exit(INTERRUPTED_STATUS)  # files are only ever renamed into place, and workers end with their pipe
-        if number == signal.SIGINT:
-            interrupts.append(number)
 
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
