@@ -3,9 +3,9 @@ import math
 import pytest
 import torch
 from pytest import approx
-from support.chunks import Script, build, digest, spec_with
 
 from paceline.algorithms.sac import Minibatch
+from support.chunks import Script, build, digest, spec_with
 
 
 def steps_taken(sac):

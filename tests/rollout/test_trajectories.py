@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from support.chunks import Script, row, steps_of
 
 from paceline.rollout.messages import NO_LESSON
 from paceline.rollout.screening import Screen
 from paceline_envs.errors import PacelineError
+from support.chunks import Script, row, steps_of
 
 
 def seen(chunk):

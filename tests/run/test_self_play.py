@@ -3,7 +3,6 @@ import itertools
 import numpy as np
 import torch
 from pytest import approx
-from support.chunks import build
 
 from paceline.rollout.acting import Decider, open_session
 from paceline.rollout.messages import Seat
@@ -11,6 +10,7 @@ from paceline.run.archive import snapshot
 from paceline.run.learner import Learner
 from paceline.run.self_play import Bench, League
 from paceline.run.statistics import Statistics
+from support.chunks import build
 
 BLUE, RED = Seat("A", 0), Seat("A", 1)
 

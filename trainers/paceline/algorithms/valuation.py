@@ -18,7 +18,8 @@ Network = Callable[[Rows, Tensor, Tensor], tuple[Tensor, Tensor]]
 def block_rows(rows: Rows) -> int:
     """How many rows go through a network at once: enough to be efficient, few enough to stay in the cache."""
     numbers = sum(column[0].numel() for column in rows.observations)
-    return int(np.clip(2**18 // numbers, 32, 1024))
+    has_entities = any(column.dim() == 3 for column in rows.observations)  # each grows far wider inside
+    return int(np.clip(2**18 // numbers, 32, 256 if has_entities else 1024))
 
 
 class Valuation:

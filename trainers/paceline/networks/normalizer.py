@@ -1,6 +1,6 @@
 """Running means and deviations of vector observations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -28,6 +28,11 @@ class Normalizer(nn.Module):
         self.register_buffer("center", torch.zeros(size))
         self.register_buffer("scale", torch.ones(size))
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Normalizer":
+        """Apple's GPUs have no float64, so there the sums stay in main memory."""
+        lacks_doubles = fn(self.center).device.type == "mps"
+        return super()._apply(lambda each: each if lacks_doubles and each.dtype == torch.float64 else fn(each), recurse)
+
     @torch.no_grad()
     def update(self, rows: Tensor) -> None:
         # One infinite observation would otherwise spoil the sums for good.
@@ -40,8 +45,8 @@ class Normalizer(nn.Module):
         self.derive()
 
     def derive(self) -> None:
-        self.center.copy_(self.mean)
-        self.scale.copy_((self.count / self.squares).sqrt_())
+        self.center.copy_(self.mean.float())
+        self.scale.copy_((self.count / self.squares).sqrt_().float())
 
     def forward(self, rows: Tensor) -> Tensor:
         return ((rows - self.center) * self.scale).clamp(-LIMIT, LIMIT)

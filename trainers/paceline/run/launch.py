@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
+from paceline.acceleration.cores import sleep_when_idle
 from paceline.rollout.pool import Pool, ProcessPool, ThreadPool
 from paceline.run.fleet import Fleet, worker_count
 from paceline.run.folder import RunFolder
@@ -34,6 +35,7 @@ def train(settings: RunSettings, writers: Iterable[object] = (), owns_process: b
         RunFolder(settings.checkpoint_settings, init_paths) as folder,
     ):
         fleet = Fleet(pool, settings, folder.logs, repeatable)
+        sleep_when_idle()
         from paceline.run.loop import Run
 
         return Run(settings, folder, fleet, stopping, writers).train()

@@ -162,8 +162,9 @@ class Roster:
     def _resume_lessons_and_turn(self) -> None:
         state = self.checkpoints.load_run_state()
         if state is None:  # a folder that ML-Agents wrote has its lessons in the status file
-            status = self.folder.read_status()
-            lessons = {name: entry["lesson_num"] for name, entry in status.items() if "lesson_num" in entry}
+            from paceline.run.importing import upstream_lessons
+
+            lessons = upstream_lessons(self.folder.path)
             state = {"lessons": {name: {"lesson": lesson} for name, lesson in lessons.items()}}
         self.curriculum.load_state_dict(state)
         self.league.load_state_dict(state)

@@ -1,0 +1,51 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+PACKAGE = Path(__file__).parents[2] / "trainers" / "paceline"
+LAYERS = ["cli", "report", "run", "algorithms", "rewards", "export", "networks", "acceleration", "settings", "rollout"]
+
+
+def imported(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def test_imports_point_one_way():
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(LAYERS)
+    backwards = [
+        (path.name, name)
+        for place, layer in enumerate(LAYERS)
+        for path in (PACKAGE / layer).rglob("*.py")
+        for name in imported(path)
+        if name.startswith("paceline.") and name.split(".")[1] in LAYERS[:place]
+    ]
+    assert not backwards
+
+
+def test_environments_know_nothing_of_learning():
+    sources = list((PACKAGE.parents[1] / "envs").rglob("*.py"))
+    assert sources
+    assert not [name for path in sources for name in imported(path) if name.split(".")[0] in ("paceline", "torch")]
+
+
+@pytest.mark.parametrize(
+    ("modules", "absent"),
+    [
+        (
+            "paceline.rollout.process, paceline.rollout.playback, paceline_envs.unity.env, paceline.run.launch",
+            "torch ray",
+        ),
+        ("paceline.cli.main, paceline.cli.learn", "torch numpy"),
+    ],
+)
+def test_workers_and_help_start_light(modules, absent):
+    code = f"import sys, {modules}; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, encoding="utf-8", check=True).stdout
+    assert not set(loaded.split()) & set(absent.split())
