@@ -66,7 +66,8 @@ class Run:
             closing.callback(self.roster.checkpoints.close)
             closing.callback(self.evaluator.close)
             closing.callback(self.fleet.pool.close)
-            self.folder.write_configuration(self.settings)
+            if not self.settings.checkpoint_settings.resume:  # a refused resume keeps the settings to go back to
+                self.folder.write_configuration(self.settings)
             self.curriculum.announce(self.curriculum.lessons)
             try:
                 self._play()
