@@ -24,7 +24,7 @@ from pathlib import Path
 import psutil
 import yaml
 
-PATIENCE_SECONDS = 240
+PATIENCE_SECONDS = 150
 SCRIPT = shutil.which("mlagents-learn", path=sysconfig.get_path("scripts"))
 LEARN = [SCRIPT] if SCRIPT else [sys.executable, "-m", "paceline", "learn"]
 TAKE_TERMINAL = (

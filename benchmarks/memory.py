@@ -1,0 +1,117 @@
+"""Resident memory of the trainer and its worker: over long runs, and with a large buffer of camera frames."""
+
+import argparse
+import re
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import yaml
+
+from paceline_envs.scenes.embedded import EmbeddedEnv
+from paceline_envs.scenes.player import write_build
+from paceline_envs.scenes.scene import Scene
+from paceline_envs.specs import ActionSpec, SensorSpec
+
+ROOT = Path(__file__).parents[1]
+sys.path.append(str(ROOT / "tests"))
+from support.trainer import Trainer  # noqa: E402
+
+MB = 1e6
+ALLOWED_GROWTH, ALLOWED_FOR_FRAMES = 1.05, 300
+
+
+class Frames(Scene):
+    """Colour 84 by 84 frames of noise, as fast as they are asked for."""
+
+    behaviors, agents, max_steps = ("Frames",), 9, 50
+    sensors, actions = (SensorSpec("Camera", (3, 84, 84), "image", as_bytes=True),), ActionSpec(0, (5,))
+
+    def build(self) -> None:
+        self.frames = self.rng.integers(256, size=(64, 3, 84, 84), dtype=np.uint8)
+
+    def begin(self, who: np.ndarray) -> None:
+        """Nothing carries over between episodes."""
+
+    def observe(self) -> list[np.ndarray]:
+        return [self.frames[self.rng.integers(len(self.frames), size=self.count)]]
+
+    def advance(self, continuous: np.ndarray, discrete: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return discrete[:, 0] == 0, np.zeros(self.count, bool)
+
+
+def open_frames() -> EmbeddedEnv:
+    return EmbeddedEnv([Frames(seed=0)])
+
+
+def peaks(folder: Path, config: dict[str, Any], *flags: object) -> list[float]:
+    """Train to the end. For each tenth of the steps, the most megabytes held. The player is not counted."""
+    (behavior,) = config["behaviors"].values()
+    behavior["summary_freq"] = behavior["max_steps"] // 10
+    found = [0.0] * 10
+    with Trainer(folder, config, "--force", *flags, env={"PYTHONPATH": str(ROOT)}) as trainer:
+        main = psutil.Process(trainer.pid)
+        trainer.wait_for("Connected new brain")
+        ours = [each for each in trainer.family() if each == main or "paceline.rollout" in " ".join(each.cmdline())]
+        while trainer.process.poll() is None:
+            tenth = min(9, len(re.findall(r"\. Step: ", trainer.output)))
+            with suppress(psutil.Error):
+                found[tenth] = max(found[tenth], sum(each.memory_info().rss for each in ours) / MB)
+            time.sleep(0.05)
+        trainer.finish()
+    return found
+
+
+def shipped(name: str, times: float, **hyperparameters: object) -> dict[str, Any]:
+    config = yaml.safe_load((ROOT / "config" / f"{name}.yaml").read_bytes())
+    (behavior,) = config["behaviors"].values()
+    behavior["max_steps"] = int(behavior["max_steps"] * times)
+    behavior["hyperparameters"] |= hyperparameters
+    return config
+
+
+def long_run(case: str, folder: Path, times: float) -> bool:
+    if case == "new-ids":
+        player = "--env", write_build(folder / "build"), "--base-port", 0, "--env-args", "--scene", "rays", "--ragged"
+        found = peaks(folder, shipped("rays", times), *player)
+    elif case == "slow-ppo":  # a built-in scene plays several times faster than these learn
+        found = peaks(folder, shipped("ball", times, num_epoch=10))
+    else:
+        found = peaks(folder, shipped("ball-sac", times, buffer_size=50_000))
+    print(f"{case}: peak MB in each tenth of the run: {' '.join(f'{peak:.0f}' for peak in found)}", flush=True)
+    return max(found[5:]) <= ALLOWED_GROWTH * max(found[:2])
+
+
+def frame_buffer(folder: Path) -> bool:
+    found = []
+    for size in 256, 10_256:
+        hyperparameters = {"batch_size": 64, "buffer_size": size, "num_epoch": 1}
+        behavior = {"trainer_type": "ppo", "hyperparameters": hyperparameters, "max_steps": max(5000, 3 * size + 2000)}
+        config = {"behaviors": {"Frames": behavior}}
+        found.append(max(peaks(folder, config, "--env", "python:benchmarks.memory:open_frames")))
+    added = found[1] - found[0]
+    print(f"frames: peak {found[0]:.0f} MB, and {found[1]:.0f} MB with 10,000 more frames: {added:.0f} MB added")
+    return added < ALLOWED_FOR_FRAMES
+
+
+def main() -> None:
+    cases = "frames", "new-ids", "slow-ppo", "slow-sac"
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=cases, default=cases)
+    parser.add_argument("--times", type=float, default=10, help="length of a long run, against its shipped config")
+    options = parser.parse_args()
+    failed = []
+    for case in options.cases:
+        with tempfile.TemporaryDirectory() as name:
+            if not (frame_buffer(Path(name)) if case == "frames" else long_run(case, Path(name), options.times)):
+                failed.append(case)
+    sys.exit(f"Over the bound: {', '.join(failed)}" if failed else 0)
+
+
+if __name__ == "__main__":
+    main()
