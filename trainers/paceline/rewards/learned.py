@@ -3,7 +3,7 @@
 from typing import Any
 
 import attrs
-from torch import Tensor, nn
+from torch import Tensor
 
 from paceline.acceleration.adam import Adam
 from paceline.acceleration.device import Tuning
@@ -24,16 +24,16 @@ def memoryless_body(
 
 
 class LearnedSignal:
-    """`network` has a `body`, and the methods `reward(batch)` and `objective(batch)`."""
+    """`network` is a module with a `body`, and the methods `reward(batch)` and `objective(batch)`."""
 
     name: str
     ends_with_episode = False  # otherwise ending an episode would cost the agent all the novelty still to come
     needs_next_observations = False
 
-    def __init__(self, network: nn.Module, settings: CuriositySettings | GAILSettings | RNDSettings, tuning: Tuning):
+    def __init__(self, network: Any, settings: CuriositySettings | GAILSettings | RNDSettings, tuning: Tuning) -> None:
         self.gamma = settings.gamma
         self.strength = settings.strength
-        self.network: Any = network.to(tuning.device)
+        self.network = network.to(tuning.device)
         self.optimizer = Adam(network.parameters(), settings.learning_rate)
         self._step = GradientStep(self.network.objective, [self.optimizer], tuning)
         self._reward = Evaluation(lambda batch: (self.network.reward(batch),), tuning)

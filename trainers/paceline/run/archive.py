@@ -39,7 +39,7 @@ class UnreadableCheckpoint(PacelineError):
 def snapshot(tree: Any, copy: bool = True) -> Any:
     """`tree` as plain data and CPU tensors. Raises FloatingPointError if a tensor is not finite."""
     if isinstance(tree, np.ndarray):
-        tree = torch.from_numpy(np.require(tree, requirements="CW"))
+        tree = torch.from_numpy(np.require(tree, requirements=["C", "W"]))
     if isinstance(tree, torch.Tensor) and tree.dtype in STORAGE_TYPES.values():
         tensor = tree.detach().to("cpu", copy=copy)
         # The extremes show any NaN or infinity, without a mask as large as a replay buffer.
