@@ -20,6 +20,7 @@ behaviors:
     reward_signals:
       extrinsic:
         gamma: 0.99
+        strength: 0.1  # keeps values small, where the critic learns them quickly
     max_steps: 1000000
     time_horizon: 128
     summary_freq: 50000
