@@ -1,6 +1,7 @@
 """Workers on a Ray cluster. Ray places them, carries their messages and notices dead machines."""
 
 import logging
+import math
 import os
 import pickle
 import queue
@@ -20,14 +21,21 @@ from paceline import __version__
 from paceline.rollout.connection import WORKER_VARIABLES, within
 from paceline.rollout.host import Host
 from paceline.rollout.messages import Ended, Note, Orders, Plan, Policy, Role
-from paceline.rollout.pool import CLOSING_SECONDS, Mail
+from paceline.rollout.pool import CLOSING_SECONDS, Mail, WorkerLost
 from paceline.rollout.trial import Trial
-from paceline_envs.errors import EnvStopped, PacelineError
+from paceline_envs.errors import PacelineError
 
 logger = logging.getLogger(__name__)
 
 GLANCE_SECONDS = 0.5
+GRACE_SECONDS = 6.0  # for a dismissed worker to close its game, before it is killed
 HEAD_SECONDS = 20.0  # Ray ends a process that has lost the head for 60 s, and the learner must have saved by then
+
+
+def _kill(host: Any) -> None:
+    if host is not None and ray.is_initialized():  # once we have left, any call would start a new Ray
+        with suppress(RayError):
+            ray.kill(host)
 
 
 class Remote:
@@ -36,13 +44,13 @@ class Remote:
     def __init__(self, pool: "RayPool", job: Plan | Trial, hear: Callable[[Any], None], **placement: Any) -> None:
         self.pool, self.job, self.hear = pool, job, hear
         self.outbox: queue.SimpleQueue[Orders | None] = queue.SimpleQueue()
-        self.dismissed, self.asked = False, time.monotonic()
+        self.dismissed, self.asked, self.deadline = False, time.monotonic(), math.inf
         self.machine: str | None = None  # until Ray has found it a core
         self.thread = threading.Thread(target=self._run, args=[placement], daemon=True)
         self.thread.start()
 
     def dismiss(self) -> None:
-        self.dismissed = True
+        self.dismissed, self.deadline = True, time.monotonic() + GRACE_SECONDS
         self.outbox.put(None)
 
     def _run(self, placement: dict[str, Any]) -> None:
@@ -53,9 +61,7 @@ class Remote:
         except Exception as failure:
             error = self._explain(failure)
         self.outbox.put(None)
-        if host is not None:
-            with suppress(RayError):
-                ray.kill(host)
+        _kill(host)
         if error is not None and not self.dismissed:
             if isinstance(error, PacelineError) and self.machine:
                 error.args = (f"On {self.machine}: {error}",)
@@ -76,7 +82,7 @@ class Remote:
 
     def _listen(self, host: Any) -> PacelineError | str | None:
         error = None
-        while True:
+        while time.monotonic() < self.deadline:
             messages, log = pickle.loads(ray.get(host.take.remote()))
             if log and self.job.options.log_file:
                 with suppress(OSError), open(self.job.options.log_file, "ab") as file:
@@ -90,13 +96,14 @@ class Remote:
                     error = message.error
                 else:
                     self.hear(message)
+        return None
 
     def _speak(self, host: Any) -> None:
         try:
             while self._deliver(host):
                 pass
         except RayError:
-            ray.kill(host)  # it would wait for the lost orders for ever; the listening thread reports the end
+            _kill(host)  # it would wait for the lost orders for ever; the listening thread reports the end
 
     def _deliver(self, host: Any) -> bool:
         orders, stored, roles = self.outbox.get(), {}, {}
@@ -118,7 +125,7 @@ class Remote:
             )
         if isinstance(failure, RayError) and cause is failure:
             logger.debug("%s", failure)
-            return EnvStopped("Its worker was lost, as when the machine stops or runs out of memory.")
+            return WorkerLost("Its worker was lost, as when the machine stops or runs out of memory.")
         return repr(failure)
 
 

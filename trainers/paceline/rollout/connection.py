@@ -63,10 +63,11 @@ def connected(address: str, game: str, timeout: float, stopping: threading.Event
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         archive = Path(scratch, "build.zip")
         shipped = pack_build(game, archive) if EnvOptions(game).is_unity else None
-        environment: dict[str, Any] = {"working_dir": str(archive)} if shipped else {}
+        environment = {"working_dir": str(archive)} if shipped else {}
+        quiet: dict[str, Any] = {"logging_level": "ERROR", "log_to_driver": logger.isEnabledFor(logging.DEBUG)}
         logger.info("Connecting to the Ray cluster at %s.", address)
         try:
-            within(timeout, lambda: ray.init(address, runtime_env=environment, logging_level="ERROR"), stopping.is_set)
+            within(timeout, lambda: ray.init(address, runtime_env=environment, **quiet), stopping.is_set)
         except Exception as error:
             if stopping.is_set():
                 raise KeyboardInterrupt from None
