@@ -22,7 +22,8 @@ def shorten(behavior, demo):
     hyperparameters["buffer_size"] = batch_size
     behavior["max_steps"] = 4 * max(batch_size, 128)
     if behavior["trainer_type"] == "sac":
-        hyperparameters["buffer_init_steps"] = behavior["max_steps"] - 200
+        hyperparameters["buffer_size"] = behavior["max_steps"]
+        hyperparameters["buffer_init_steps"] = behavior["max_steps"] - 100
     if "self_play" in behavior:
         behavior["self_play"].update(dict.fromkeys(("save_steps", "swap_steps", "team_change"), batch_size))
     for block in (behavior.get("behavioral_cloning"), behavior.get("reward_signals", {}).get("gail")):
