@@ -88,15 +88,17 @@ def long_run(case: str, folder: Path, times: float) -> bool:
 
 
 def frame_buffer(folder: Path) -> bool:
-    found = []
-    for size in 256, 10_256:
-        hyperparameters = {"batch_size": 64, "buffer_size": size, "num_epoch": 1}
-        behavior = {"trainer_type": "ppo", "hyperparameters": hyperparameters, "max_steps": max(5000, 3 * size + 2000)}
-        config = {"behaviors": {"Frames": behavior}}
-        found.append(max(peaks(folder, config, "--env", "python:benchmarks.memory:open_frames")))
-    added = found[1] - found[0]
-    print(f"frames: peak {found[0]:.0f} MB, and {found[1]:.0f} MB with 10,000 more frames: {added:.0f} MB added")
-    return added < ALLOWED_FOR_FRAMES
+    def peak(buffer_size: int, threaded: bool) -> float:
+        hyperparameters = {"batch_size": 64, "buffer_size": buffer_size, "num_epoch": 1}
+        behavior = {"trainer_type": "ppo", "hyperparameters": hyperparameters, "threaded": threaded}
+        config = {"behaviors": {"Frames": behavior | {"max_steps": 2 * buffer_size + 2000}}}
+        return max(peaks(folder, config, "--env", "python:benchmarks.memory:open_frames"))
+
+    base = peak(256, threaded=False)
+    buffer, with_lag = (peak(10_256, threaded) - base for threaded in (False, True))
+    print(f"frames: {base:.0f} MB with a buffer of 256, and {buffer:.0f} MB more for 10,000 more frames")
+    print(f"frames: {with_lag:.0f} MB more when the game also plays a whole buffer ahead during updates", flush=True)
+    return buffer < ALLOWED_FOR_FRAMES
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Starting a run. The games start first, so that they load while torch does."""
 
+import os
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -36,6 +37,9 @@ def train(settings: RunSettings, writers: Iterable[object] = (), owns_process: b
     ):
         fleet = Fleet(pool, settings, folder.logs, repeatable)
         sleep_when_idle()
+        # oneDNN keeps a kernel for each row count that it meets. Its usual 1,024 add 300 MB over a long run.
+        for cache in "ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY":
+            os.environ.setdefault(cache, "128")
         from paceline.run.loop import Run
 
         return Run(settings, folder, fleet, stopping, writers).train()
