@@ -96,3 +96,11 @@ def test_bad_numbers_are_zeroed_and_named_until_they_keep_coming(caplog):
     with pytest.raises(PacelineError, match="keeps happening"):
         for _ in range(200):
             screen.clean(bad)
+
+
+def test_an_episode_that_began_before_a_lesson_but_decides_after_it_is_stale():
+    script = Script().request(row(0, 1)).request(row(0, 2, end="done"))
+    script.trajectories.note_lesson(1)
+    for _ in range(2):
+        script.request(row(0, 3), lesson=1).request(row(0, 4, end="done"), lesson=1)
+    assert script.take().outline.lessons.tolist() == [0, 0, 1]

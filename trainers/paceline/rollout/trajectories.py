@@ -29,6 +29,10 @@ class Trajectories:
         self.slots: dict[int, int] = {}
         self.free: list[int] = []
         self.broken: set[int] = set()  # ids whose next row continues an episode that was dropped
+        # A game starts the next episode as one ends, but may report its first decision only in a later request.
+        self.restarted = 0  # episodes that have ended, and whose successors have not been seen
+        self.stale = 0  # how many of those successors began before the lesson changed
+        self.lesson = 0
         self.closed: list[tuple[Outline, dict[str, np.ndarray]]] = []
 
     def end(self, steps: Steps) -> None:
@@ -39,6 +43,7 @@ class Trajectories:
         known = slice(None) if found.min() >= 0 else found >= 0
         slots = found[known]
         if len(slots):
+            self.restarted = min(self.restarted + len(slots), len(self.episodes["row"]))
             self._advance(slots, {name: values[known] for name, values in _reported(steps).items()})
             self._finish(slots, steps.interrupted[known])
 
@@ -55,6 +60,11 @@ class Trajectories:
             self._cut(slots[self.episodes["row"][slots] >= self.time_horizon])
         self.episodes["match"][slots] = match
 
+    def note_lesson(self, lesson: int) -> None:
+        """Call once the reply that carries a lesson's parameters has left."""
+        if lesson != self.lesson:
+            self.lesson, self.stale = lesson, self.restarted
+
     def drop(self, ids: np.ndarray) -> None:
         """Discard these agents' open trajectories. What remains of their episodes is learned from but not scored."""
         self.broken.update(ids.tolist())
@@ -63,6 +73,7 @@ class Trajectories:
     def drop_all(self) -> None:
         self.slots.clear()
         self.broken.clear()
+        self.restarted = self.stale = 0
         self.episodes["live"][:] = False
         self.free = list(range(len(self.episodes["live"])))
 
@@ -86,6 +97,8 @@ class Trajectories:
         self.slots.update(zip(agents, taken.tolist()))
         for name, value in ("row", -1), ("live", True), ("first", True), ("group", 0), ("lesson", lesson):
             self.episodes[name][taken] = value
+        self.episodes["lesson"][taken[: self.stale]] = lesson - 1
+        self.restarted, self.stale = max(0, self.restarted - len(agents)), max(0, self.stale - len(agents))
         for agent in self.broken.intersection(agents):
             self.broken.remove(agent)
             self.episodes["lesson"][self.slots[agent]] = NO_LESSON

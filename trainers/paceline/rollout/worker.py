@@ -144,6 +144,8 @@ class Worker:
                 table.decider.forget(spoiled)
         # New parameters left with this reply, so the next request holds the first episodes that began under them.
         self.lesson = self.ordered_lesson
+        for table in self.tables.values():
+            table.trajectories.note_lesson(self.lesson)
 
     def _keep_pace(self) -> None:
         if self._reached(self.next_report):

@@ -29,7 +29,8 @@ def train(settings: RunSettings, writers: Iterable[object] = (), owns_process: b
         from paceline_envs.unity.launch import find_build
 
         find_build(env.env_path)  # before --force has deleted anything
-    init_paths = [behavior.init_path for behavior in settings.behaviors.values() if behavior.init_path]
+    blocks = [settings.default_settings, *settings.behaviors.values()]
+    init_paths = [block.init_path for block in blocks if block and block.init_path]
     with (
         stop_requests(owns_process) as stopping,
         open_pool(settings, stopping) as pool,
