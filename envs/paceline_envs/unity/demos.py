@@ -19,7 +19,7 @@ from paceline_envs.unity.sensors import ImageLayout
 
 logger = logging.getLogger(__name__)
 
-_COLUMNS = ("continuous", "discrete", "rewards", "done", "first")
+_COLUMNS = ("continuous", "discrete", "rewards", "done", "interrupted", "first")
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Demonstrations:
     discrete: np.ndarray  # int64 [rows, branches]
     rewards: np.ndarray  # float32
     done: np.ndarray  # bool: the action ended its episode
+    interrupted: np.ndarray  # bool: done because time ran out
     first: np.ndarray  # bool: the row does not follow on from the one before
     branches_known: bool = True  # files leave out actuator components; then `spec` has only the choices seen
 
@@ -180,6 +181,7 @@ def _pair(path: Path, recording: Recording, float_image_order: str) -> Demonstra
         discrete=discrete[finite],
         rewards=steps.rewards[rows + 1],
         done=steps.done[rows + 1],
+        interrupted=steps.interrupted[rows + 1],
         first=np.diff(rows, prepend=-2) > 1,
         branches_known=branches_known,
     )

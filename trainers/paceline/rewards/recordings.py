@@ -23,7 +23,7 @@ def recorded_transitions(
         observations=tuple(map(torch.tensor, demos.observations)),
         actions=torch.tensor(np.hstack([continuous, *one_hots]), dtype=torch.float32),
         rewards=torch.tensor(demos.rewards),
-        done=torch.tensor(demos.done, dtype=torch.float32),
+        done=torch.tensor(demos.done & ~demos.interrupted, dtype=torch.float32),
         next_observations=(),
         real=torch.ones(len(demos)),
     )
