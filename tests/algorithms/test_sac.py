@@ -94,7 +94,7 @@ def test_the_ring_drops_whole_sequences_and_never_joins_episodes():
             assert (following == now + 1).all()
             assert (now[:, 0] % 100 % 4 == 0).all()
             assert (now == now[:, :1] + torch.arange(now.shape[1]))[real].all()
-    assert now.min() >= 600
+    assert now.min() >= 532  # the ring holds 48 rows
 
 
 @pytest.mark.parametrize("buffer_size", [16, 30, 100])

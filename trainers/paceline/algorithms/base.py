@@ -14,6 +14,7 @@ from paceline.algorithms.experience import Experience, read_chunk
 from paceline.algorithms.valuation import block_rows
 from paceline.networks.actor import Actor
 from paceline.rewards.build import build_signals
+from paceline.rewards.signal import Transitions
 from paceline.rollout.messages import Chunk, Pace
 from paceline.settings import BehaviorSettings
 from paceline_envs.specs import BehaviorSpec
@@ -63,12 +64,16 @@ class Algorithm:
         experience = Experience(rows, rewards, outline.lengths, outline.first, agents)
         for block in experience.is_step.nonzero().ravel().split(4 * block_rows(rows)):
             steps = self.on_device(rows.transitions(block, torch.ones(len(block)), self.needs_next))
-            rewards[block] = torch.stack([signal.rewards(steps) for signal in self.signals], 1).cpu()
+            rewards[block] = self.rewards(steps).cpu()
             if training:
                 self.actor.body.normalizers.update(steps.observations)
                 for signal in self.signals:
                     signal.observe(steps.observations)
         return experience
+
+    def rewards(self, steps: Transitions) -> torch.Tensor:
+        """[rows, signals]."""
+        return torch.stack([signal.rewards(steps) for signal in self.signals], 1)
 
     def discounts(self, done: torch.Tensor) -> torch.Tensor:
         """[rows, signals]: what the next value counts for."""
@@ -96,7 +101,7 @@ class Algorithm:
 
     def parts(self) -> dict[str, Any]:
         """Everything that has state, by the name it is saved under."""
-        own = {name: part for name, part in vars(self).items() if hasattr(part, "load_state_dict")}
+        own: dict[str, Any] = {name: part for name, part in vars(self).items() if hasattr(part, "load_state_dict")}
         return own | {f"signal.{signal.name}": signal for signal in self.signals}
 
     def state_dict(self) -> dict[str, Any]:

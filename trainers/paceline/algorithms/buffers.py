@@ -31,21 +31,20 @@ class UpdateBuffer:
     def __init__(self, buffer_size: int, sequence_length: int) -> None:
         self.buffer_size, self.sequence_length = buffer_size, sequence_length
         self.columns: Any = None
-        self.clear()
-
-    def clear(self) -> None:
         self.rows = 0
         self.size = 0  # steps with their padding, which is what tuned configs count
+        self.fresh = 0  # how many of those have come since the last update
         self.lengths: list[int] = []
         self.first: list[bool] = []
         self.agents: list[Hashable] = []
 
     def add(self, experience: Experience) -> None:
-        fresh, end = (experience.rows, experience.rewards), self.rows + len(experience.rewards)
-        self._make_room(fresh, end)
-        _write(self.columns, fresh, self.rows)
+        added, end = (experience.rows, experience.rewards), self.rows + len(experience.rewards)
+        self._make_room(added, end)
+        _write(self.columns, added, self.rows)
         self.rows = end
-        self.size += int((-(-experience.lengths // self.sequence_length)).sum()) * self.sequence_length
+        steps = int(self._padded(experience.lengths).sum())
+        self.size, self.fresh = self.size + steps, self.fresh + steps
         self.lengths += experience.lengths.tolist()
         self.first += experience.first.tolist()
         self.agents += experience.agents
@@ -54,20 +53,36 @@ class UpdateBuffer:
         rows, rewards = map_tensors(lambda column: column[: self.rows].to(device), self.columns)
         return Experience(rows, rewards, np.array(self.lengths), np.array(self.first), self.agents)
 
-    def _make_room(self, fresh: Any, end: int) -> None:
+    def surplus(self, keep: int) -> int:
+        """How many of the oldest trajectories must go, for at most `keep` steps to stay."""
+        return int((self._padded(np.array(self.lengths))[::-1].cumsum() > keep).sum())
+
+    def drop(self, count: int) -> None:
+        rows = sum(self.lengths[:count]) + count
+        for start in range(rows, self.rows, rows) if rows else ():  # in pieces that do not overlap their new place
+            end = min(start + rows, self.rows)
+            for column in leaves(self.columns):
+                column[start - rows : end - rows] = column[start:end]
+        self.lengths, self.first, self.agents = self.lengths[count:], self.first[count:], self.agents[count:]
+        self.rows, self.size, self.fresh = self.rows - rows, int(self._padded(np.array(self.lengths)).sum()), 0
+
+    def _padded(self, lengths: np.ndarray) -> np.ndarray:
+        return -(-lengths // self.sequence_length) * self.sequence_length
+
+    def _make_room(self, added: Any, end: int) -> None:
         """Also widens the columns of mates, when a larger group turns up."""
         if self.columns is None:
-            self.columns = allocate(fresh, end + self.buffer_size * 3 // 2)
-        pairs = list(zip(leaves(self.columns), leaves(fresh)))
+            self.columns = allocate(added, end + self.buffer_size * 3 // 2)
+        pairs = list(zip(leaves(self.columns), leaves(added)))
         if end > len(pairs[0][0]) or any(new.shape[1:] > old.shape[1:] for old, new in pairs):
             wider = iter(max(pair, key=lambda column: column.shape[1:]) for pair in pairs)
             kept = map_tensors(lambda column: column[: self.rows], self.columns)
-            self.columns = allocate(map_tensors(lambda _: next(wider), fresh), max(end * 3 // 2, len(pairs[0][0])))
+            self.columns = allocate(map_tensors(lambda _: next(wider), added), max(end * 3 // 2, len(pairs[0][0])))
             _write(self.columns, kept, 0)
 
 
-def _write(columns: Any, fresh: Any, start: int) -> None:
-    for column, values in zip(leaves(columns), leaves(fresh)):
+def _write(columns: Any, added: Any, start: int) -> None:
+    for column, values in zip(leaves(columns), leaves(added)):
         place = column[start : start + len(values)]
         if place.shape != values.shape:
             place = place.zero_()[:, : values.shape[1]]

@@ -14,6 +14,7 @@ from paceline.algorithms.base import Algorithm
 from paceline.algorithms.buffers import UpdateBuffer
 from paceline.algorithms.experience import Experience, Rows, cut_sequences, pad_sequences, padded_size, take
 from paceline.algorithms.schedules import scheduled
+from paceline.algorithms.steering import Steering
 from paceline.algorithms.valuation import Valuation, block_rows
 from paceline.networks.critics import Critic, ValueHeads
 from paceline.networks.layers import masked_mean
@@ -51,12 +52,17 @@ class PPO(Algorithm):
         self.shared_critic = getattr(self.hyperparameters, "shared_critic", False)
         critic, memory_size = self.build_critic()
         self.critic: Any = critic.to(self.device)
-        self.optimizer = Adam([*self.actor.parameters(), *critic.parameters()], self.hyperparameters.learning_rate)
+        own = self.hyperparameters
+        self.optimizer = Adam(
+            [*self.actor.parameters(), *critic.parameters()], own.learning_rate, own.max_gradient_norm
+        )
+        self.steering = Steering(own.target_kl) if own.target_kl else None
+        self.steps_per_update = max(1, own.buffer_size // own.updates_per_buffer)
         self.gradient_step = GradientStep(self.loss, [self.optimizer], tuning)
         self.valuation = Valuation(self.estimate, memory_size, self.sequence_length, tuning)
         self.buffer = UpdateBuffer(self.hyperparameters.buffer_size, self.sequence_length)
         self.epsilon, self.beta = torch.zeros((), device=self.device), torch.zeros((), device=self.device)
-        self.longest = 1
+        self.longest, self.updates = 1, 0
 
     def build_critic(self) -> tuple[nn.Module, int]:
         """The network, and the size of its memory."""
@@ -77,20 +83,24 @@ class PPO(Algorithm):
         settings = self.hyperparameters
         # A repeatable run always waits out the lag before using a new policy, so a cheap update gets a short one.
         work = settings.num_epoch * (step_work(self.spec, self.settings) + STEP_OVERHEAD) / settings.batch_size
-        share = min(1.0, work / WORK_PER_DECISION) if repeatable else 1.0
-        return Pace(report_every=min(settings.buffer_size // 16, 512), lag=int(share * settings.buffer_size))
+        share = min(1.0, settings.sample_reuse * work / WORK_PER_DECISION) if repeatable else 1.0
+        return Pace(report_every=min(self.steps_per_update // 16, 512), lag=int(share * self.steps_per_update))
 
     def learn(self, experience: Experience, step: int) -> bool:
         first = self.buffer.columns is None
         self.buffer.add(experience)
         if first:
             self.rehearse()
-        if self.buffer.size <= self.hyperparameters.buffer_size or step > self.settings.max_steps:
+        settings, buffer = self.hyperparameters, self.buffer
+        if buffer.fresh <= self.steps_per_update or buffer.size < settings.batch_size or step > self.settings.max_steps:
             return False
+        window = max(settings.sample_reuse * self.steps_per_update, settings.batch_size)
+        finished = buffer.surplus(keep=window - self.steps_per_update)
         self.follow_schedules(step)
-        self.update(self.buffer.contents(self.device))
-        self.buffer.clear()
-        if self.cloning:
+        self.update(buffer.contents(self.device), finished)
+        buffer.drop(finished)
+        self.updates += 1
+        if self.cloning and self.updates % settings.updates_per_buffer == 0:
             self.cloning.update(step)
         return True
 
@@ -99,15 +109,17 @@ class PPO(Algorithm):
         rate = scheduled(settings.learning_rate_schedule, settings.learning_rate, 1e-10, step, end)
         epsilon = scheduled(settings.epsilon_schedule, settings.epsilon, 0.1, step, end)
         beta = scheduled(settings.beta_schedule, settings.beta, 1e-5, step, end)
+        if self.steering:
+            rate = self.steering.rate(rate, settings.learning_rate)
         self.optimizer.learning_rate = rate
         self.epsilon.fill_(epsilon)
         self.beta.fill_(beta)
         self.record({"Policy/Learning Rate": rate, "Policy/Epsilon": epsilon, "Policy/Beta": beta})
 
-    def update(self, data: Experience) -> None:
+    def update(self, data: Experience, finished: int) -> None:
         rows, is_step = data.rows, data.is_step.to(self.device)
         sequences, real = self.sequences(data)
-        estimates, critic_memories = self.valuation(data)
+        estimates, critic_memories = self.valuation(data, finished)
         values = estimates[:, : len(self.signals)]
         returns = values + losses.generalized_advantages(
             data.rewards, values, self.discounts(rows.done), is_step, self.hyperparameters.lambd
@@ -126,7 +138,10 @@ class PPO(Algorithm):
                 for signal in self.learning_signals:
                     signal.update(transitions)
 
-        self.record(self.gradient_step.take_means())
+        means = self.gradient_step.take_means()
+        if self.steering and means:
+            self.steering.observe(means["Policy/Approximate KL"])
+        self.record(means)
         self.record({"Policy/Explained Variance": losses.explained_variance(values[is_step], returns[is_step])})
         self.record_estimates(estimates, data)
 

@@ -14,8 +14,10 @@ from paceline.acceleration.step import GradientStep, SoftUpdate
 from paceline.algorithms.base import Algorithm
 from paceline.algorithms.buffers import ReplayBuffer
 from paceline.algorithms.experience import Experience, Rows, pad_sequences, padded_size, split, take
+from paceline.algorithms.losses import generalized_advantages
 from paceline.algorithms.schedules import scheduled
 from paceline.algorithms.valuation import Valuation, block_rows
+from paceline.algorithms.value_scale import ValueScale
 from paceline.networks.critics import Critic
 from paceline.networks.layers import concat, masked_mean
 from paceline.rewards.signal import Transitions
@@ -28,6 +30,12 @@ logger = logging.getLogger(__name__)
 UPDATES_PER_REPORT = 32  # and so per published policy
 
 Batch = TypeVar("Batch")
+
+
+class Stored(NamedTuple):
+    rows: Rows
+    value_memory: Tensor
+    steps_left: Tensor  # in the row's trajectory, itself included
 
 
 class Minibatch(NamedTuple):
@@ -67,6 +75,7 @@ class SAC(Algorithm):
         self.q1, self.q2 = (self.build_critic(actions.continuous, max(1, actions.choices)) for _ in range(2))
         self.value, self.target = self.build_critic(), self.build_critic().requires_grad_(False)
         self.target.load_state_dict(self.value.state_dict())
+        self.scale = ValueScale(len(self.signals)).to(self.device)
         self.entropy = EntropyCoefficients(actions, self.hyperparameters.init_entcoef).to(self.device)
         self.actor_optimizer = Adam(self.actor.parameters(), rate)
         self.critic_optimizer = Adam([*self.q1.parameters(), *self.q2.parameters(), *self.value.parameters()], rate)
@@ -77,17 +86,19 @@ class SAC(Algorithm):
         self.valuation = Valuation(self.estimate, self.value.memory_size, self.sequence_length, tuning)
         size = self.hyperparameters.buffer_size
         closing_rows = size // settings.time_horizon + 1
-        self.buffer = ReplayBuffer(size + closing_rows, self.sequence_length)
+        # Even if every step closes a trajectory, a minibatch's worth must fit.
+        self.buffer = ReplayBuffer(max(size + closing_rows, 3 * self.hyperparameters.batch_size), self.sequence_length)
         self.stored_replay: dict[str, Any] | None = None
         self.updates = self.signal_updates = 0
 
     def build_critic(self, extra_size: int = 0, outputs: int = 1) -> Critic:
         network, normalizers = self.settings.network_settings, self.actor.body.normalizers
-        return Critic(self.spec.sensors, network, len(self.signals), normalizers, extra_size, outputs).to(self.device)
+        signals, normed = len(self.signals), self.hyperparameters.critic_layer_norm
+        return Critic(self.spec.sensors, network, signals, normalizers, extra_size, outputs, normed).to(self.device)
 
     def estimate(self, rows: Rows, index: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         values, memories = self.value(take(rows.observations, index), memory=memory)
-        return values.squeeze(2), memories
+        return self.scale(values).squeeze(2), memories
 
     def pace(self, repeatable: bool) -> Pace:
         steps = int(min(max(UPDATES_PER_REPORT * self.hyperparameters.steps_per_update, 16), 512))
@@ -102,8 +113,11 @@ class SAC(Algorithm):
         rate = scheduled(settings.learning_rate_schedule, settings.learning_rate, 1e-10, step, self.settings.max_steps)
         for optimizer in self.optimizers:
             optimizer.learning_rate = rate
+        if settings.entropy_learning_rate is not None:
+            self.entropy_optimizer.learning_rate = settings.entropy_learning_rate
 
-        for batch in self.minibatches(self.owed(step, settings.steps_per_update) - self.updates, self.gather):
+        owed = settings.gradient_steps * self.owed(step, settings.steps_per_update) - self.updates
+        for batch in self.minibatches(owed, self.gather):
             self.gradient_step(batch)
             self.follow_value()
             if self.cloning:
@@ -121,7 +135,7 @@ class SAC(Algorithm):
         return self.updates > before
 
     def owed(self, step: int, steps_per_update: float) -> int:
-        """How many gradient steps should have been taken by `step`."""
+        """How many updates should have been taken by `step`."""
         return math.ceil((step - self.hyperparameters.buffer_init_steps) / steps_per_update) - 1
 
     def losses(self, batch: Minibatch) -> tuple[list[Tensor], dict[str, Tensor]]:
@@ -130,7 +144,7 @@ class SAC(Algorithm):
         blank = None if value_memory is None else torch.zeros_like(value_memory)
 
         def q_values(critic: Critic, continuous: Tensor) -> Tensor:
-            return critic(observations, continuous if size else None, blank)[0]
+            return self.scale(critic(observations, continuous if size else None, blank)[0])
 
         def weighed(q: Tensor, choices: Tensor | None) -> Tensor:
             """[rows, signals]: the mean over branches of Q under one-hots or probabilities."""
@@ -138,7 +152,7 @@ class SAC(Algorithm):
 
         # Q learns the reward plus the target network's value of what came next.
         with torch.no_grad():
-            next_values = self.target(batch.next_observations, memory=next_memory)[0].squeeze(2)
+            next_values = self.scale(self.target(batch.next_observations, memory=next_memory)[0]).squeeze(2)
             returns = batch.rewards + batch.discounts * next_values
         taken = batch.actions[:, size:] if branches else None
         q1, q2 = q_values(self.q1, batch.actions[:, :size]), q_values(self.q2, batch.actions[:, :size])
@@ -158,7 +172,7 @@ class SAC(Algorithm):
 
         # V learns the lesser Q plus the entropy bonus.
         soft_values = (torch.minimum(q1, q2) - (penalties * self.entropy.shares).sum(1, keepdim=True)).detach()
-        values = self.value(observations, memory=value_memory)[0].squeeze(2)
+        values = self.scale(self.value(observations, memory=value_memory)[0]).squeeze(2)
         value_loss = 0.5 * masked_mean((values - soft_values) ** 2, real)
 
         # The actor climbs Q1 once per branch, and for hybrid actions as often again for its continuous part.
@@ -175,10 +189,17 @@ class SAC(Algorithm):
         }
 
     def remember(self, experience: Experience) -> None:
-        values, value_memories = self.valuation(self.on_device(experience))
+        data = self.on_device(experience)
+        values, value_memory = self.valuation(data)
         self.record_per_trajectory("Value", values, experience)
+        if self.hyperparameters.normalize_values:
+            is_step = data.is_step.to(self.device)
+            returns = values + generalized_advantages(data.rewards, values, self.discounts(data.rows.done), is_step, 1)
+            self.scale.fit(returns[is_step], [critic.heads for critic in (self.q1, self.q2, self.value, self.target)])
+        closing = torch.from_numpy((data.starts + data.lengths).repeat(data.lengths + 1))
         # The ring stays in main memory, where there is room for it.
-        columns = experience.rows._replace(log_probs=experience.rows.log_probs[:, :0]), value_memories.cpu()
+        rows = experience.rows._replace(log_probs=experience.rows.log_probs[:, :0])
+        columns = Stored(rows, value_memory.cpu(), closing - torch.arange(len(closing)))
         if self.stored_replay is not None and not self.buffer.restore(self.stored_replay, columns):
             logger.warning("The saved replay buffer does not fit this behavior, so it starts empty.")
         self.stored_replay = None
@@ -188,7 +209,7 @@ class SAC(Algorithm):
         """Whole sequences, uniform with replacement. Several minibatches are gathered at once, which is quicker."""
         sequences = max(1, self.hyperparameters.batch_size // self.sequence_length)
         size = padded_size(self.buffer.longest, self.sequence_length)
-        most = max(1, 4 * block_rows(self.buffer.columns[0]) // (sequences * size))
+        most = max(1, 4 * block_rows(self.buffer.columns.rows) // (sequences * size))
         for done in range(0, count, most):
             at_once = min(most, count - done)
             index, real = pad_sequences(*self.buffer.draw(at_once * sequences), size)
@@ -198,27 +219,26 @@ class SAC(Algorithm):
                 yield batch
 
     def transitions(self, index: Tensor, real: Tensor) -> Transitions:
-        return self.on_device(self.buffer.columns[0].transitions(index.ravel(), real, with_next=True))
+        return self.on_device(self.buffer.columns.rows.transitions(index.ravel(), real, self.needs_next))
 
-    def gather(self, index: Tensor, real: Tensor) -> Minibatch:
-        (rows, value_memories), steps = self.buffer.columns, self.transitions(index, real)
+    def gather(self, sequences: Tensor, real: Tensor) -> Minibatch:
+        (rows, value_memory, steps_left), capacity = self.buffer.columns, self.buffer.capacity
+        index, starts, recurrent = sequences.ravel(), sequences[:, 0], self.actor.memory_size
         memories: tuple[Tensor | None, ...] = (None, None, None)
-        if self.actor.memory_size:
-            starts = index[:, 0]
-            memories = rows.memory[starts], value_memories[starts], value_memories[(starts + 1) % self.buffer.capacity]
-        rewards = torch.stack([signal.rewards(steps) for signal in self.signals], 1)
-        allowed, memories = self.on_device((take(rows.allowed, index.ravel()), memories))
-        discounts = self.discounts(steps.done)
-        return Minibatch(
-            steps.observations,
-            steps.next_observations,
-            allowed,
-            steps.actions,
-            rewards,
-            discounts,
-            steps.real,
-            memories,
-        )
+        if recurrent:
+            memories = rows.memory[starts], value_memory[starts], value_memory[(starts + 1) % capacity]
+        n_step = 1 if recurrent else self.hyperparameters.n_step
+        spans = steps_left[index].clamp(max=n_step)
+        first = self.transitions(index, real)
+        rewards, discounts = self.rewards(first), self.discounts(first.done)
+        for ahead in range(1, n_step):
+            later = self.transitions((index + ahead * (spans > ahead)) % capacity, real)
+            counts = self.on_device(spans[:, None] > ahead)
+            rewards = rewards + counts * discounts * self.rewards(later)
+            discounts = torch.where(counts, discounts * self.discounts(later.done), discounts)
+        following, allowed = take(rows.observations, (index + spans) % capacity), take(rows.allowed, index)
+        batch = Minibatch(first.observations, following, allowed, first.actions, rewards, discounts, real, memories)
+        return self.on_device(batch)
 
     def coefficients(self) -> dict[str, float]:
         alphas, found = self.entropy.logs.detach().exp().tolist(), {}
@@ -232,7 +252,7 @@ class SAC(Algorithm):
         """No old update is owed. With an empty buffer the warm-up repeats."""
         settings, self.stored_replay = self.hyperparameters, replay
         start = step if replay else step + settings.buffer_init_steps
-        self.updates = max(0, self.owed(start, settings.steps_per_update))
+        self.updates = settings.gradient_steps * max(0, self.owed(start, settings.steps_per_update))
         self.signal_updates = max(0, self.owed(start, settings.reward_signal_steps_per_update))
 
     def replay_state(self) -> dict[str, Any] | None:

@@ -28,8 +28,11 @@ class Valuation:
         self.memory_size, self.sequence_length, self.device = memory_size, sequence_length, tuning.device
         self.carried: dict[Hashable, Tensor] = {}  # where each agent's last trajectory ended
 
-    def __call__(self, data: Experience) -> tuple[Tensor, Tensor]:
-        """The estimates for every row, closing ones included, and the memory before each."""
+    def __call__(self, data: Experience, finished: int | None = None) -> tuple[Tensor, Tensor]:
+        """The estimates for every row, closing ones included, and the memory before each.
+
+        With `finished`, only that many trajectories are done with: the next call begins with the rest.
+        """
         everything = torch.arange(len(data.rewards), device=self.device)
         memories = torch.zeros(len(everything), self.memory_size, device=self.device)
         if not self.memory_size:
@@ -38,15 +41,16 @@ class Valuation:
         closing = data.starts + data.lengths
         starts, lengths = cut_sequences(data.starts, data.lengths, self.sequence_length)
         waves, sources = self._plan(data, memories)
-        parts = []
+        parts: list[tuple[Tensor, ...]] = []
         for wave in waves:
             memories[starts[wave]] = memories[sources[wave]]
             index, estimates, after = self._run(data.rows, starts[wave], lengths[wave], memories)
             memories[index + 1] = after
             parts.append((index, estimates))
         parts.append(self._run(data.rows, closing, np.ones_like(closing), memories)[:2])
-        self.carried.update((agent, memories[row].clone()) for agent, row in zip(data.agents, closing.tolist()))
-        index, estimates = map(torch.cat, zip(*parts))
+        ends = zip(data.agents[:finished], closing.tolist())
+        self.carried.update((agent, memories[row].clone()) for agent, row in ends)
+        index, estimates = (torch.cat(column) for column in zip(*parts))
         return estimates[index.argsort()], memories
 
     def _plan(self, data: Experience, memories: Tensor) -> tuple[list[list[int]], np.ndarray]:

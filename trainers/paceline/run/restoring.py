@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 SHAPING_KEYS = {
     "trainer_type",
     "shared_critic",
+    "critic_layer_norm",
     "normalize",
     "hidden_units",
     "num_layers",
@@ -37,7 +38,7 @@ def restore(algorithm: Algorithm, state: Mapping[str, Any], behavior: str) -> No
             for key in now | before
             if before.get(key) != now.get(key)
         ]
-        meaning = ("trainer_type", "network_settings.normalize", "reward_signals")
+        meaning = ("trainer_type", "hyperparameters.critic_layer_norm", "network_settings.normalize", "reward_signals")
         if changes or any(before.get(key) != now.get(key) for key in meaning):
             changes = named or changes
         spec = BehaviorSpec.from_dict(state["spec"])

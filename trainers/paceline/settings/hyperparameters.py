@@ -28,6 +28,10 @@ class OnPolicyHyperparameters:
         lambda self: self.learning_rate_schedule, "`linear` takes `epsilon` to 0.1.", follows="`learning_rate_schedule`"
     )
     clip_value_loss: bool = setting(False, "Also hold value estimates within `epsilon` of their old values.")
+    updates_per_buffer: int = setting(1, "Update this many times while `buffer_size` steps are gathered.", low=1)
+    sample_reuse: int = setting(1, "Updates that each step takes part in.", low=1)
+    target_kl: float | None = setting(None, "Scale the learning rate to move the policy this far per update.", above=0)
+    max_gradient_norm: float | None = setting(None, "Shorten any gradient that is longer than this.", above=0)
 
 
 @define(kw_only=True)
@@ -48,7 +52,7 @@ class SACHyperparameters:
     learning_rate_schedule: Schedule = setting("constant", "`linear` lowers the rate to nearly zero at `max_steps`.")
     buffer_init_steps: int = setting(0, "Steps to gather before the first update.", low=0)
     tau: float = setting(0.005, "How fast the target network follows the critic.", above=0, high=1)
-    steps_per_update: float = setting(1.0, "Steps played for each gradient step.", above=0)
+    steps_per_update: float = setting(1.0, "Steps played for each update.", above=0)
     save_replay_buffer: bool = setting(False, "Save the replay buffer with checkpoints, and load it on `--resume`.")
     init_entcoef: float = setting(1.0, "Starting weight of the entropy bonus.", above=0)
     reward_signal_steps_per_update: float = setting(
@@ -56,6 +60,13 @@ class SACHyperparameters:
         "Steps played for each gradient step of curiosity, GAIL or RND.",
         above=0,
         follows="`steps_per_update`",
+    )
+    gradient_steps: int = setting(1, "Gradient steps in one update.", low=1)
+    n_step: int = setting(1, "Rewards that a target sums before it trusts the critic. Always 1 with memory.", low=1)
+    critic_layer_norm: bool = setting(False, "Normalise the critics' layers, which steadies frequent updates.")
+    normalize_values: bool = setting(False, "Let the critics learn values scaled by their running mean and deviation.")
+    entropy_learning_rate: float | None = setting(
+        None, "Size of a gradient step of the entropy weights. Null means `learning_rate`.", low=0
     )
 
 

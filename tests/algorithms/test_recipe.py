@@ -1,0 +1,77 @@
+import pytest
+import torch
+from pytest import approx
+
+from paceline.algorithms.steering import Steering
+from paceline.algorithms.value_scale import ValueScale
+from paceline.networks.critics import ValueHeads
+from support.chunks import Script, build, digest
+
+
+def test_a_written_key_beats_the_recipe():
+    settings = build("ppo", recipe="efficient", hyperparameters={"sample_reuse": 1, "target_kl": None}).hyperparameters
+    assert (settings.updates_per_buffer, settings.sample_reuse, settings.target_kl) == (8, 1, None)
+
+
+def test_frequent_updates_each_see_a_window_of_recent_steps():
+    settings = {"batch_size": 2, "buffer_size": 16, "num_epoch": 1, "updates_per_buffer": 4, "sample_reuse": 3}
+    ppo, script, taken = build("ppo", hyperparameters=settings), Script(), []
+    for episode in range(9):
+        if ppo.learn(digest(ppo, script.episode(2, start=10 * episode)), 0):
+            taken.append(ppo.optimizer.state_dict()["step"])
+    assert taken == [3, 3 + 6, 3 + 6 + 7]
+    kept = ppo.buffer.contents(ppo.device).rows.observations[0]
+    assert (100 * kept).round().ravel().tolist() == [
+        10 * episode + step for episode in range(5, 9) for step in range(3)
+    ]
+
+
+def test_reused_trajectories_start_from_the_memory_before_them():
+    network = {"hidden_units": 8, "memory": {"sequence_length": 2, "memory_size": 6}}
+    ppo = build("ppo", network_settings=network)
+    ppo.buffer.add(digest(ppo, Script(time_horizon=2, memory_size=6).episode(6)))
+    whole, _ = ppo.valuation(ppo.buffer.contents(ppo.device), finished=1)
+    ppo.buffer.drop(1)
+    assert torch.allclose(ppo.valuation(ppo.buffer.contents(ppo.device))[0], whole[3:], atol=1e-6)
+
+
+@pytest.mark.parametrize(("kl", "scheduled", "factor"), [(0.0064, 1, 1.25), (1e-6, 1, 2), (9, 1, 0.5), (0.005, 0.5, 1)])
+def test_steering_by_hand(kl, scheduled, factor):
+    steering = Steering(0.01)
+    assert steering.rate(scheduled, 1) == scheduled
+    steering.observe(kl)
+    assert steering.rate(scheduled, 1) == approx(factor * scheduled)
+
+
+def test_refitting_the_value_scale_changes_no_value():
+    scale, heads, features = ValueScale(2), ValueHeads(4, 2, outputs=3), torch.randn(5, 4)
+    before = scale(heads(features))
+    scale.fit(torch.tensor([[-90.0, 0], [-110, 0.2]]), [heads])
+    assert scale.mean.ravel().tolist() == approx([-100, 0.1]) and scale.deviation.ravel().tolist() == approx([10, 1])
+    assert torch.allclose(scale(heads(features)), before, atol=1e-4)
+
+
+@pytest.mark.parametrize("end", ["done", "cut"])
+def test_n_step_returns_stop_at_the_end_of_their_trajectory(end):
+    signals = {"extrinsic": {"gamma": 0.5}}
+    sac = build("sac", hyperparameters={"batch_size": 64, "n_step": 3}, reward_signals=signals)
+    sac.remember(digest(sac, Script().episode(4, end=end).episode(4, end=end)))
+    (batch,) = sac.minibatches(1, sac.gather)
+    columns = (100 * batch.observations[0]).round(), (100 * batch.next_observations[0]).round(), *batch[4:6]
+    last = float(end == "cut")
+    expected = {(0, 3, 1.75, 0.125), (1, 4, 1.75, 0.125 * last), (2, 4, 1.5, 0.25 * last), (3, 4, 1, 0.5 * last)}
+    assert set(map(tuple, torch.cat(columns, 1).tolist())) == expected
+
+
+def test_several_gradient_steps_per_update_also_after_a_resume():
+    sac = build("sac", recipe="efficient", hyperparameters={"batch_size": 4, "steps_per_update": 5})
+    sac.resume(101, None)
+    sac.learn(digest(sac, Script().episode(20)), 121)
+    assert sac.actor_optimizer.state_dict()["step"] == 2 * 4
+
+
+def test_a_replay_buffer_of_one_minibatch_still_learns():
+    sac, script = build("sac", hyperparameters={"batch_size": 8, "buffer_size": 8}), Script()
+    for _ in range(10):
+        script.episode(1)
+    assert sac.learn(digest(sac, script), 10)

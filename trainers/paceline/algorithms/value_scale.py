@@ -1,0 +1,45 @@
+"""Values learned at unit scale, whatever the size of the rewards (PopArt; van Hasselt et al. 2016)."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from paceline.networks.critics import ValueHeads
+
+MEMORY_STEPS = 5000  # about how many recent returns set the scale
+
+
+class ValueScale(nn.Module):
+    """Turns a critic's [rows, signals, outputs] into values. It changes nothing until it is fitted."""
+
+    count: Tensor
+    mean: Tensor
+    square: Tensor
+    deviation: Tensor
+
+    def __init__(self, signals: int) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros(()))
+        self.register_buffer("mean", torch.zeros(signals, 1))
+        self.register_buffer("square", torch.ones(signals, 1))
+        self.register_buffer("deviation", torch.ones(signals, 1))
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        return outputs * self.deviation + self.mean
+
+    @torch.no_grad()
+    def fit(self, returns: Tensor, critics: Iterable[ValueHeads]) -> None:
+        """Follow [rows, signals] returns, and rescale the heads so that no value changes."""
+        self.count.clamp_(max=MEMORY_STEPS).add_(len(returns))
+        weight = len(returns) / self.count
+        mean = self.mean.lerp(returns.mean(0)[:, None], weight)
+        self.square.lerp_(returns.square().mean(0)[:, None], weight)
+        # The floors keep returns that hardly vary from freezing the critic.
+        deviation = (self.square - mean**2).clamp(min=1).sqrt().maximum(0.1 * mean.abs())
+        for heads in critics:
+            bias = heads.bias.view(len(mean), -1)
+            bias.copy_((self(bias) - mean) / deviation)
+            heads.weight.view(len(mean), -1).mul_(self.deviation / deviation)
+        self.mean.copy_(mean)
+        self.deviation.copy_(deviation)
