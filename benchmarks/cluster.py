@@ -21,6 +21,7 @@ from typing import NamedTuple
 
 import numpy as np
 import psutil
+import yaml
 
 from benchmarks.ray_nodes import Family, private_variables
 from paceline_envs.scenes.player import write_build
@@ -77,12 +78,15 @@ class Testbed:
         self.runs += 1
         log, reports = self.folder / f"run-{self.runs}.log", self.folder / f"reports-{self.runs}"
         config = self.folder / "config.yaml"
-        text = (CONFIGS / f"{scene}.yaml").read_text(encoding="utf-8")
-        config.write_text(text.replace("max_steps: ", "max_steps: 1000"), encoding="utf-8")  # it is stopped by time
+        settings = yaml.safe_load((CONFIGS / f"{scene}.yaml").read_text(encoding="utf-8"))
+        for behavior in settings["behaviors"].values():  # a long horizon would send whole minutes of play at once
+            behavior |= {"max_steps": 10**9, "summary_freq": 2000, "time_horizon": min(behavior["time_horizon"], 64)}
+        config.write_text(yaml.safe_dump(settings), encoding="utf-8")
         flags = ["--env", self.build, "--num-envs", players, "--ray", HEAD, "--force", "--timeout-wait", 200]
         flags += ["--env-args", "--scene", scene, "--step-ms", step_ms, "--report", reports]
         learner = self.run(0, log, "paceline", "learn", config, *flags)
-        wait_for(lambda: b"Mean Reward" in log.read_bytes(), learner, log)  # past start-up and the first update
+        wait_for(lambda: log.read_bytes().count(b"Connected to Unity") == players, learner, log)
+        wait_for(lambda: b"Step: " in log.read_bytes(), learner, log)
         time.sleep(5)
         before = counters(learner.pid)
         time.sleep(seconds)
@@ -90,7 +94,7 @@ class Testbed:
         time.sleep(3)
         learner.send_signal(signal.SIGINT)
         learner.wait()
-        timelines = [np.array(json.loads(path.read_bytes())["episodes"]) for path in reports.glob("*.json")]
+        timelines = [timeline(path) for path in reports.glob("*.json")]
         if learner.returncode or len(timelines) != players:
             sys.exit(f"{len(timelines)} of {players} players reported:\n{log.read_text(encoding='utf-8')}")
         steps = sum(np.ptp(np.interp([before[0], after[0]], line[:, 0], line[:, 1])) for line in timelines)
@@ -108,6 +112,12 @@ def wait_for(condition: Callable[[], bool], process: subprocess.Popen[bytes], lo
         if process.poll() is not None or time.monotonic() > deadline:
             sys.exit(log.read_text(encoding="utf-8"))
         time.sleep(0.2)
+
+
+def timeline(report: Path) -> np.ndarray:
+    """Rows of a time and the player's steps so far."""
+    log = json.loads(report.read_bytes())
+    return np.array([(log["started"], 0), *(row[:2] for row in log["episodes"]), (log["ended"], log["decisions"])])
 
 
 def counters(pid: int) -> np.ndarray:

@@ -187,14 +187,14 @@ def test_a_machine_without_the_build_is_sent_it_and_can_run_it(cluster, tmp_path
 @pytest.mark.slow
 def test_each_policy_is_stored_once_and_released_when_old(cluster, tmp_path):
     spy = """
-import sys, ray
+import os, sys, ray
 from paceline.cli.main import learn
 
 def put(model, real=ray.put):
     reference = real(model)
     held = ray._private.worker.global_worker.core_worker.get_all_reference_counts()
     ours.add(reference.hex())
-    print("stored", hash(model), "holding", len(ours & {key if isinstance(key, str) else key.hex() for key in held}))
+    print("stored", hash(model), "holding", len(ours & set(map(os.fsdecode, held))))
     return reference
 
 ours, ray.put = set(), put

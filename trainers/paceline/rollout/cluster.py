@@ -56,7 +56,7 @@ class Remote:
     def _run(self, placement: dict[str, Any]) -> None:
         host, error = None, None
         try:
-            host = self.pool.hosts.options(**placement).remote()
+            host = self.pool.hosts.options(max_concurrency=2, **placement).remote()
             error = self._listen(host) if self._begin(host) else None
         except Exception as failure:
             error = self._explain(failure)
@@ -135,7 +135,7 @@ class RayPool:
     def __init__(self, shipped: str | None, timeout: float) -> None:
         self.shipped, self.timeout = shipped, timeout
         self.mail: queue.SimpleQueue[Mail] = queue.SimpleQueue()
-        self.hosts: Any = ray.remote(max_concurrency=2, runtime_env={"env_vars": WORKER_VARIABLES})(Host)
+        self.hosts: Any = ray.remote(runtime_env={"env_vars": WORKER_VARIABLES})(Host)
         self.workers: dict[int, Remote] = {}
         self.machines: set[str] = set()  # the nodes that have had a worker, and so have the game
         # A model leaves the object store when the learner lets go of its policy, so self-play's snapshots stay.
