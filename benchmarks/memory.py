@@ -23,7 +23,8 @@ sys.path.append(str(ROOT / "tests"))
 from support.trainer import Trainer  # noqa: E402
 
 MB = 1e6
-ALLOWED_GROWTH, ALLOWED_FOR_FRAMES = 1.05, 300
+ALLOWED_GROWTH_MB = 50  # oneDNN's bounded kernel caches fill as new row counts turn up
+ALLOWED_FOR_FRAMES_MB = 300
 
 
 class Frames(Scene):
@@ -84,7 +85,7 @@ def long_run(case: str, folder: Path, times: float) -> bool:
     else:
         found = peaks(folder, shipped("ball-sac", times, buffer_size=50_000))
     print(f"{case}: peak MB in each tenth of the run: {' '.join(f'{peak:.0f}' for peak in found)}", flush=True)
-    return max(found[5:]) <= ALLOWED_GROWTH * max(found[:2])
+    return max(found[5:]) <= max(found[:2]) + ALLOWED_GROWTH_MB
 
 
 def frame_buffer(folder: Path) -> bool:
@@ -98,7 +99,7 @@ def frame_buffer(folder: Path) -> bool:
     buffer, with_lag = (peak(10_256, threaded) - base for threaded in (False, True))
     print(f"frames: {base:.0f} MB with a buffer of 256, and {buffer:.0f} MB more for 10,000 more frames")
     print(f"frames: {with_lag:.0f} MB more when the game also plays a whole buffer ahead during updates", flush=True)
-    return buffer < ALLOWED_FOR_FRAMES
+    return buffer < ALLOWED_FOR_FRAMES_MB
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ import psutil
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from paceline.run.stopping import ECHO_SECONDS, stop_requests
 from support.small_runs import BALL, ENDLESS, config, exported_last, model_files, posix_only, saved
 from support.trainer import Trainer, free_port, wait_until
 
@@ -81,9 +82,7 @@ def test_a_second_ctrl_c_leaves_a_stuck_save_and_harms_no_file(tmp_path):
 
 
 @posix_only
-def test_a_ctrl_c_that_a_launcher_passes_on_counts_once(tmp_path):
-    from paceline.run.stopping import ECHO_SECONDS, stop_requests
-
+def test_a_ctrl_c_that_a_launcher_passes_on_counts_once():
     with stop_requests(owns_process=False) as stopping:
         signal.raise_signal(signal.SIGINT)
         signal.raise_signal(signal.SIGINT)

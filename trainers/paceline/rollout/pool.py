@@ -51,8 +51,9 @@ class ProcessPool:
         if index in self.workers:
             self.workers[index][1].close()
         # Its own group keeps Ctrl-C away from a worker that is still starting.
+        apart: dict[str, Any]
         if sys.platform == "win32":
-            apart: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+            apart = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
         else:
             apart = {"start_new_session": True}
         process = subprocess.Popen(
