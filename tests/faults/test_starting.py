@@ -123,8 +123,11 @@ def test_a_second_trainer_is_told_who_has_the_run_id_or_the_port(tmp_path):
                 f"'ppo' is in use by process ({holders}) ", train(tmp_path, config(), *BALL, flag, status=1)
             )
         output = train(tmp_path, config(), *listening, "--run-id", "second", status=1)
-        assert re.search(rf"Port {port} is in use by process ({holders}) ", output)
+        assert re.search(rf"Port {port} is in use by process ({holders}) \(.*--attach 1", output)
         game.play()
         game.wait_for_play()
         first.stop()
     assert exported_last(tmp_path)["step"] > 0
+    # The refused start trained nothing, so its folder is in nobody's way.
+    train(tmp_path, config(max_steps=600), *BALL, "--run-id", "second")
+    assert exported_last(tmp_path, "second")["step"] > 600

@@ -73,9 +73,10 @@ def _holder(port: int) -> str | None:
         with suppress(psutil.Error, OSError):
             if any(each.laddr.port == port and each.status == psutil.CONN_LISTEN for each in _sockets(process)):
                 # A trainer listens in a worker, whose own command line says nothing.
-                is_worker = "--multiprocessing-fork" in process.cmdline()
-                owner = (process.parent() if is_worker else None) or process
-                return f"process {owner.pid} ({' '.join(owner.cmdline())[:200] or owner.name()})"
+                owner = process
+                while "paceline.rollout.process" in " ".join(owner.cmdline()) and (parent := owner.parent()):
+                    owner = parent  # twice on Windows, where a virtual environment's python is a launcher
+                return f"process {owner.pid} ({' '.join(owner.cmdline())[:300] or owner.name()})"
     return None
 
 

@@ -76,7 +76,7 @@ class RunFolder:
             self.logs.mkdir(parents=True, exist_ok=True)
             with ExitStack() as stack:
                 stack.enter_context(lock_run(self.logs / "paceline.lock", self.settings.run_id))
-                self._start(existed)
+                self._start()
                 self._held = stack.pop_all()
         except OSError as error:
             raise PacelineError(
@@ -144,9 +144,11 @@ class RunFolder:
                         f"--force would delete {source}, which this run starts from. Use a new --run-id."
                     )
 
-    def _start(self, existed: bool) -> None:
+    def _start(self) -> None:
         settings = self.settings
-        if existed and not (settings.resume or settings.force):
+        # A start that failed before meeting any behaviour leaves only these, and nothing worth protecting.
+        has_results = any(path.name not in (LOGS, CONFIGURATION) for path in self.path.iterdir())
+        if has_results and not (settings.resume or settings.force):
             raise PacelineError(
                 f"Run id '{settings.run_id}' already has results in {self.path}. Add --resume to carry on, add --force "
                 "to delete them and start again, or choose another --run-id."
