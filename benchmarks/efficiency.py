@@ -36,7 +36,7 @@ SPACING = 1.1  # models are scored at steps at least this factor apart
 class Task(NamedTuple):
     source: str  # a shipped config, or a Gymnasium id, which gets ML-Agents' defaults
     algorithm: str
-    steps: int
+    steps: int  # the run is stopped here; schedules still follow the config's max_steps
     random: float
     best: float
     episodes: int
@@ -44,16 +44,16 @@ class Task(NamedTuple):
 
 
 TASKS = {
-    "ball": Task("ball.yaml", "ppo", 200_000, 0, 100, 24),
-    "rays": Task("rays.yaml", "ppo", 150_000, 0, 4.9, 96),
-    "hallway": Task("hallway.yaml", "ppo", 60_000, 0, 1, 320),
+    "ball": Task("ball.yaml", "ppo", 140_000, 0, 100, 24),
+    "rays": Task("rays.yaml", "ppo", 70_000, 0, 4.9, 96),
+    "hallway": Task("hallway.yaml", "ppo", 15_000, 0, 1, 320),
     "CartPole": Task("CartPole-v1", "ppo", 300_000, 22, 500, 16),
     "Pendulum": Task("Pendulum-v1", "ppo", 300_000, -1200, -150, 32),
     "squad": Task("squad.yaml", "poca", 60_000, 0.125, 1, 480, held_out=True),
     "Acrobot": Task("Acrobot-v1", "ppo", 300_000, -500, -80, 16, held_out=True),
     "LunarLander": Task("LunarLander-v3", "ppo", 300_000, -180, 280, 16, held_out=True),
-    "ball-sac": Task("ball-sac.yaml", "sac", 100_000, 0, 100, 24),
-    "rays-sac": Task("rays-sac.yaml", "sac", 60_000, 0, 4.9, 96),
+    "ball-sac": Task("ball-sac.yaml", "sac", 60_000, 0, 100, 24),
+    "rays-sac": Task("rays-sac.yaml", "sac", 25_000, 0, 4.9, 96),
     "Pendulum-sac": Task("Pendulum-v1", "sac", 8_000, -1200, -150, 32),
     "CartPole-sac": Task("CartPole-v1", "sac", 15_000, 22, 500, 16),
     "Acrobot-sac": Task("Acrobot-v1", "sac", 15_000, -500, -80, 16, held_out=True),
@@ -86,13 +86,13 @@ def run(job: tuple[str, str, dict[str, Any], int]) -> dict[str, Any]:
     name, arm, changes, seed = job
     task = TASKS[name]
     block, env = baseline(task)
-    block |= {"max_steps": task.steps, "checkpoint_interval": task.steps // CHECKPOINTS, "keep_checkpoints": 0}
+    block |= {"summary_freq": task.steps, "checkpoint_interval": task.steps // CHECKPOINTS, "keep_checkpoints": 0}
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as folder:
         config = {"default_settings": block, "env_settings": env | {"seed": seed}}
         started = time.process_time()
         overrides = {"default_settings": changes, "checkpoint_settings": {"results_dir": folder}}
-        paceline.train(config, overrides=overrides)
+        paceline.train(config, overrides=overrides, callback=lambda _: True)
         seconds = time.process_time() - started
         models = {int(path.stem.rpartition("-")[2]): path for path in Path(folder).glob("*/*/*.onnx")}
         curve: list[tuple[int, float]] = []

@@ -100,5 +100,6 @@ def test_cores_respect_affinity_and_a_container_quota(tmp_path, monkeypatch, fil
 @pytest.mark.parametrize(("before", "after"), [({}, "PASSIVE"), ({"OMP_WAIT_POLICY": "ACTIVE"}, "ACTIVE")])
 def test_threads_sleep_unless_the_user_says_otherwise(monkeypatch, before, after):
     monkeypatch.setattr(cores.os, "environ", environment := dict(before))
-    cores.sleep_when_idle()
+    with cores.loading_torch(owns_process=False):
+        pass
     assert environment["OMP_WAIT_POLICY"] == after

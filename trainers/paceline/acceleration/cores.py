@@ -1,17 +1,41 @@
 """How many cores this process can really use, and how it shares them. Does not import torch."""
 
+import ctypes
+import gc
 import math
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 
 CGROUP = Path("/sys/fs/cgroup")
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
-def sleep_when_idle() -> None:
-    """Call before torch loads. Its threads otherwise spin while they wait, on cores that the game needs."""
+@contextmanager
+def loading_torch(owns_process: bool) -> Iterator[None]:
+    """Import torch inside this. What cannot be undone is done only in a process of our own."""
+    # Torch's threads otherwise spin while they wait, on cores that the game needs.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # oneDNN keeps a kernel for each row count that it meets. Its usual 1,024 add 300 MB over a long run.
+    for cache in "ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY":
+        os.environ.setdefault(cache, "128")
+    if not owns_process:
+        yield
+        return
+    if sys.platform == "linux" and (tune := getattr(ctypes.CDLL(None), "mallopt", None)):
+        # glibc otherwise returns each large tensor to the system, and the next one faults its pages in again.
+        tune(M_MMAP_THRESHOLD, 16 << 20)
+        tune(M_TRIM_THRESHOLD, 64 << 20)
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # modules live for ever, and each full collection would spend a tenth of a second on them
+        gc.enable()
 
 
 def available_cores(cgroup: Path = CGROUP) -> int:

@@ -7,14 +7,15 @@ from functools import partial
 
 import onnxruntime
 import torch
-from onnx import helper, numpy_helper
 from torch import Tensor
 
 from paceline.acceleration.graph import ONNX_TYPES, Node, Value
+from paceline.acceleration.onnx_messages import add_constant, add_node, declare, new_model
 from paceline.acceleration.tree import leaves, map_tensors
 
 OPSETS = {"": 17, "com.microsoft": 1}
 IR_VERSION = 8
+NUMPY_TYPES = {dtype: torch.empty(0, dtype=dtype).numpy().dtype for dtype in ONNX_TYPES}
 # A smaller product is over before a sleeping thread wakes.
 PARALLEL_MULTIPLY_ADDS = 2**24
 # Planning memory saves an allocation per node but doubles what is held, which pays only while results are small.
@@ -102,24 +103,20 @@ class _Session:
             self._bind(self._binding.bind_output, value, fixed[value])
 
     def _model(self, nodes: list[Node], inputs: list[Value], outputs: list[Value], constants: Tensors) -> bytes:
-        names = self._names
-        written = []
+        names, model = self._names, new_model("step", IR_VERSION, OPSETS)
         for node in nodes:
             domain, _, operator = node.operator.rpartition(".")
-            sides = [names[value] for value in node.inputs], [names[value] for value in node.outputs]
-            written.append(helper.make_node(operator, *sides, domain=domain, **node.attributes))
-        graph = helper.make_graph(
-            written,
-            "step",
-            [helper.make_tensor_value_info(names[value], ONNX_TYPES[value.dtype], value.shape) for value in inputs],
-            [helper.make_tensor_value_info(names[value], ONNX_TYPES[value.dtype], value.shape) for value in outputs],
-            [numpy_helper.from_array(tensor.numpy(), names[value]) for value, tensor in constants.items()],
-        )
-        opsets = [helper.make_opsetid(*opset) for opset in OPSETS.items()]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION).SerializeToString()
+            reads, writes = [names[value] for value in node.inputs], [names[value] for value in node.outputs]
+            add_node(model.graph, node.attributes, op_type=operator, domain=domain, input=reads, output=writes)
+        for declared, values in (model.graph.input, inputs), (model.graph.output, outputs):
+            for value in values:
+                declare(declared.add(), names[value], value.shape, ONNX_TYPES[value.dtype])
+        for value, tensor in constants.items():
+            add_constant(model.graph, names[value], tensor.numpy())
+        return model.SerializeToString()
 
     def _bind(self, bind: Callable[..., None], value: Value, tensor: Tensor) -> None:
-        element = helper.tensor_dtype_to_np_dtype(ONNX_TYPES[value.dtype])
+        element = NUMPY_TYPES[value.dtype]
         bind(self._names[value], "cpu", 0, element, value.shape, tensor.data_ptr())
 
     def __call__(self, tensors: Tensors) -> None:

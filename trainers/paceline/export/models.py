@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 import torch
-from onnx import TensorProto
 from torch import Tensor
 
+from paceline.acceleration.onnx_messages import ELEMENT_TYPES
 from paceline.export.writer import BATCH, Model
 from paceline.networks.actor import Actor
 from paceline.networks.distributions import LOG_ROOT_TAU, Gaussian
@@ -38,7 +38,7 @@ def unity_model(actor: Actor) -> bytes:
         # Log-probabilities, not raw logits, so that no engine's exponential can overflow.
         logits = actor.discrete.emit(model, features, allowed)
         logs = [model.add("Log", model.add("Softmax", branch, axis=1)) for branch in logits]
-        samples = [model.add("Multinomial", branch, dtype=TensorProto.INT64, sample_size=1) for branch in logs]
+        samples = [model.add("Multinomial", branch, dtype=ELEMENT_TYPES["int64"], sample_size=1) for branch in logs]
         modes = [model.add("ArgMax", branch, axis=1, keepdims=1) for branch in logits]
         shape = (BATCH, len(actions.branches))
         model.output("discrete_actions", model.concat(samples), shape, "int64")
@@ -115,7 +115,7 @@ def _discrete_outputs(model: Model, actor: Actor, logits: list[str], noises: lis
     indices = membership * np.concatenate([np.arange(size, dtype=np.float32) for size in branches])[:, None]
     noisy = [model.add("Add", branch, noise) for branch, noise in zip(logits, noises)]
     one_hots = model.concat([model.add("Hardmax", branch, axis=1) for branch in noisy])
-    chosen = model.add("Cast", model.add("MatMul", one_hots, indices), to=TensorProto.INT64)
+    chosen = model.add("Cast", model.add("MatMul", one_hots, indices), to=ELEMENT_TYPES["int64"])
     model.output("discrete", chosen, [BATCH, len(branches)], "int64")
     probabilities = model.concat([model.add("Softmax", branch, axis=1) for branch in logits])
     logs = model.add("Log", model.add("Add", probabilities, EPSILON))

@@ -1,13 +1,12 @@
 """Starting a run. The games start first, so that they load while torch does."""
 
-import os
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
-from paceline.acceleration.cores import sleep_when_idle
+from paceline.acceleration.cores import loading_torch
 from paceline.rollout.pool import Pool, ProcessPool, ThreadPool
 from paceline.run.fleet import Fleet, worker_count
 from paceline.run.folder import RunFolder
@@ -37,11 +36,8 @@ def train(settings: RunSettings, writers: Iterable[object] = (), owns_process: b
         RunFolder(settings.checkpoint_settings, init_paths) as folder,
     ):
         fleet = Fleet(pool, settings, folder.logs, repeatable)
-        sleep_when_idle()
-        # oneDNN keeps a kernel for each row count that it meets. Its usual 1,024 add 300 MB over a long run.
-        for cache in "ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY":
-            os.environ.setdefault(cache, "128")
-        from paceline.run.loop import Run
+        with loading_torch(owns_process):
+            from paceline.run.loop import Run
 
         return Run(settings, folder, fleet, stopping, writers).train()
 

@@ -153,10 +153,14 @@ class Roster:
         teams = sum(seat.behavior == learner.name for seat in self.league.seats) or 1
         whole = algorithm.pace(self.fleet.repeatable)
         report_every, lag = (max(1, count * teams // workers) for count in (whole.report_every, whole.lag))
+        # Many workers would otherwise flood the learner with tiny reports.
+        report_every = max(report_every, min(whole.report_every, lag // 4))
         pace = Pace(report_every, lag, whole.covers_bursts) if settings.threaded else Pace(report_every, 0)
         network = settings.network_settings
         heavy = network.vis_encode_type in HEAVY_ENCODERS and any(s.kind == "image" for s in algorithm.spec.sensors)
-        threads = max(1, min(4, available_cores() // (2 * workers))) if heavy else 1
+        threads = (
+            max(1, min(4, available_cores() // (2 * workers))) if heavy and not self.settings.env_settings.ray else 1
+        )
         return Brief(pace, settings.time_horizon, algorithm.with_mates, network.deterministic, threads)
 
     def _resume_lessons_and_turn(self) -> None:
