@@ -3,7 +3,7 @@
 A run's figure is the step of its first exported model that gets 90% of the way from random play to the best known
 score. Runs are appended to a JSON-lines file, and those already there are not repeated.
 
-    pip install "gymnasium[box2d,mujoco]" matplotlib
+    pip install "gymnasium[mujoco]" matplotlib
     python -m benchmarks.efficiency results.jsonl --plot curves.png
 """
 
@@ -51,7 +51,6 @@ TASKS = {
     "Pendulum": Task("Pendulum-v1", "ppo", 300_000, -1200, -150, 32),
     "squad": Task("squad.yaml", "poca", 60_000, 0.125, 1, 480, held_out=True),
     "Acrobot": Task("Acrobot-v1", "ppo", 300_000, -500, -80, 16, held_out=True),
-    "LunarLander": Task("LunarLander-v3", "ppo", 300_000, -180, 280, 16, held_out=True),
     "ball-sac": Task("ball-sac.yaml", "sac", 60_000, 0, 100, 24),
     "rays-sac": Task("rays-sac.yaml", "sac", 25_000, 0, 4.9, 96),
     "Pendulum-sac": Task("Pendulum-v1", "sac", 8_000, -1200, -150, 32),

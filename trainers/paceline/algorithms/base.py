@@ -94,8 +94,10 @@ class Algorithm:
             self.samples[f"Policy/{signal.name.capitalize()} {kind}"] += means.tolist()
 
     def take_statistics(self) -> dict[str, list[float]]:
-        for part in self.signals if self.cloning is None else [*self.signals, self.cloning]:
-            self.record(part.take_statistics())
+        for signal in self.signals:
+            self.record(signal.take_statistics())
+        if self.cloning:
+            self.record(self.cloning.take_statistics())
         samples, self.samples = self.samples, defaultdict(list)
         return samples
 

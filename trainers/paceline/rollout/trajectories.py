@@ -25,7 +25,7 @@ class Trajectories:
         self.seat, self.time_horizon = seat, time_horizon
         self.depth = min(time_horizon + 1, 65)
         self.columns: dict[str, np.ndarray] = {}
-        self.episodes = {name: np.zeros(0, dtype) for name, dtype in self.episode_fields.items()}
+        self.episodes: dict[str, np.ndarray] = {name: np.zeros(0, kind) for name, kind in self.episode_fields.items()}
         self.slots: dict[int, int] = {}
         self.free: list[int] = []
         self.broken: set[int] = set()  # ids whose next row continues an episode that was dropped
