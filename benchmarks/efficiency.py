@@ -12,7 +12,6 @@ import json
 import logging
 import multiprocessing
 import tempfile
-import time
 from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
@@ -81,25 +80,32 @@ def score(model: Path, task: Task, env_path: str) -> float:
     return float(np.mean(result.group_returns or result.returns))
 
 
-def run(job: tuple[str, str, dict[str, Any], int]) -> dict[str, Any]:
-    name, arm, changes, seed = job
+def run(job: tuple[str, str, int, bool]) -> dict[str, Any]:
+    """A whole run goes on to the task's budget, and any other stops once it has reached the mark."""
+    name, arm, seed, whole = job
     task = TASKS[name]
     block, env = baseline(task)
-    block |= {"summary_freq": task.steps, "checkpoint_interval": task.steps // CHECKPOINTS, "keep_checkpoints": 0}
+    interval = task.steps // CHECKPOINTS
+    block |= ARMS[arm] | {"summary_freq": 4 * interval, "checkpoint_interval": interval, "keep_checkpoints": 0}
+    curve: list[tuple[int, float]] = []
     logging.disable(logging.WARNING)
+
+    def score_new_models(last_too: bool) -> None:
+        models = {int(path.stem.rpartition("-")[2]): path for path in Path(folder).glob("*/*/*.onnx")}
+        for step in sorted(models):
+            spacing = 2 if first_reached(curve, task) else SPACING
+            if not curve or step >= curve[-1][0] * spacing or (last_too and step == max(models) > curve[-1][0]):
+                curve.append((step, score(models[step], task, env["env_path"])))
+
+    def should_stop(progress: paceline.Progress) -> bool:
+        score_new_models(last_too=False)
+        return progress.step >= CHECKPOINTS * interval or (not whole and first_reached(curve, task) is not None)
+
     with tempfile.TemporaryDirectory() as folder:
         config = {"default_settings": block, "env_settings": env | {"seed": seed}}
-        started = time.process_time()
-        overrides = {"default_settings": changes, "checkpoint_settings": {"results_dir": folder}}
-        paceline.train(config, overrides=overrides, callback=lambda _: True)
-        seconds = time.process_time() - started
-        models = {int(path.stem.rpartition("-")[2]): path for path in Path(folder).glob("*/*/*.onnx")}
-        curve: list[tuple[int, float]] = []
-        for step in sorted(models):
-            reached = first_reached(curve, task) is not None
-            if not curve or step >= curve[-1][0] * (2 if reached else SPACING) or step == max(models):
-                curve.append((step, score(models[step], task, env["env_path"])))
-    return {"task": name, "arm": arm, "seed": seed, "learner_seconds": round(seconds, 1), "curve": curve}
+        paceline.train(config, overrides={"checkpoint_settings": {"results_dir": folder}}, callback=should_stop)
+        score_new_models(last_too=True)
+    return {"task": name, "arm": arm, "seed": seed, "whole": whole, "curve": curve}
 
 
 def first_reached(curve: list[tuple[int, float]], task: Task) -> int | None:
@@ -129,12 +135,13 @@ def table(runs: dict[str, dict[str, list[Any]]]) -> str:
             continue
         cells, means, finals = [], [], []
         for arm in ARMS:
-            reached = [first_reached(curve, task) for curve in runs[name][arm]]
+            reached = [first_reached(each["curve"], task) for each in runs[name][arm]]
             mean, low, high = with_interval([step or task.steps for step in reached])
             missed = f", {reached.count(None)} of {len(reached)} never" * (None in reached)
             cells.append(f"{mean / 1000:.1f}k ({low / 1000:.1f}-{high / 1000:.1f}{missed})")
             means.append(mean)
-            finals.append("{:.3g} ({:.3g} to {:.3g})".format(*with_interval([each[-1][1] for each in runs[name][arm]])))
+            ends = [each["curve"][-1][1] for each in runs[name][arm] if each["whole"]]
+            finals.append(f"{interquartile_mean(np.array(ends)):.4g}" if ends else "")
         ratios["SAC" if task.algorithm == "sac" else "PPO and POCA", task.held_out].append(means[0] / means[1])
         label = name + ", held out" * task.held_out
         lines.append(f"| {' | '.join([label, *cells, f'{means[0] / means[1]:.1f}×', *finals])} |")
@@ -153,7 +160,8 @@ def plot(runs: dict[str, dict[str, list[Any]]], path: Path) -> None:
         task, axes = TASKS[name], figure.add_subplot(-(-len(names) // 4), 4, place)
         steps = np.geomspace(task.steps / 100, task.steps, 40)
         for arm in ARMS:
-            scores = np.array([np.interp(steps, *zip(*curve)) for curve in runs[name][arm]]).T
+            # A run that stopped at the mark keeps its last score.
+            scores = np.array([np.interp(steps, *zip(*each["curve"])) for each in runs[name][arm]]).T
             axes.semilogx(steps, interquartile_mean(scores), label=arm)
             axes.fill_between(steps, scores.min(1), scores.max(1), alpha=0.2, linewidth=0)
         axes.axhline(task.random + 0.9 * (task.best - task.random), color="grey", linestyle=":")
@@ -170,6 +178,7 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="*", default=list(TASKS), choices=list(TASKS))
     parser.add_argument("--arms", nargs="+", default=list(ARMS), choices=list(ARMS))
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--whole", type=int, default=5, help="how many of the seeds run on, for a final score")
     parser.add_argument("--jobs", type=int, default=1, help="runs at once")
     parser.add_argument("--plot", type=Path, help="needs matplotlib")
     options = parser.parse_args()
@@ -179,7 +188,7 @@ def main() -> None:
     wanted = [
         (task, arm, seed) for seed in range(1, options.seeds + 1) for task in options.tasks for arm in options.arms
     ]
-    jobs = [(task, arm, ARMS[arm], seed) for task, arm, seed in wanted if (task, arm, seed) not in done]
+    jobs = [(task, arm, seed, seed <= options.whole) for task, arm, seed in wanted if (task, arm, seed) not in done]
     with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
         for result in pool.imap_unordered(run, jobs):
             found.append(result)
@@ -187,7 +196,7 @@ def main() -> None:
                 print(json.dumps(result), file=file)
     runs: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
     for each in found:
-        runs[each["task"]][each["arm"]].append(each["curve"])
+        runs[each["task"]][each["arm"]].append(each)
     print(table(runs))
     if options.plot:
         plot(runs, options.plot)

@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -18,3 +19,13 @@ def peer_python():
     if not python:
         pytest.skip("PACELINE_PEER is not set")
     return python
+
+
+@pytest.fixture(autouse=True)
+def untouched_loggers():
+    """A command that runs in a test's own process configures logging, which must not reach the next test."""
+    yield
+    for name in "paceline", "paceline_envs":
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [], True
+        logger.setLevel(logging.NOTSET)

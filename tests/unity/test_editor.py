@@ -153,7 +153,9 @@ def test_messages_over_4_mib_pass_and_those_over_the_limit_do_not(listen, monkey
 
 
 def listening_addresses(port):
-    sockets = [each for each in psutil.Process().net_connections("tcp") if each.status == psutil.CONN_LISTEN]
+    own = psutil.Process()
+    list_sockets = getattr(own, "net_connections", None) or own.connections
+    sockets = [each for each in list_sockets("tcp") if each.status == psutil.CONN_LISTEN]
     return {each.laddr.ip.removeprefix("::ffff:") for each in sockets if each.laddr.port == port}
 
 

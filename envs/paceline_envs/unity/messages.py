@@ -79,7 +79,7 @@ DemoRecord = _CLASSES["DemoRecord"]
 def parse(kind: Any, data: bytes) -> Any:
     try:
         return kind.FromString(data)
-    except (DecodeError, UnicodeDecodeError) as error:
+    except (DecodeError, UnicodeDecodeError, SystemError) as error:  # the last from protobuf 3, for bad text
         raise PacelineError(
             f"The data is damaged, or is not from ML-Agents 2.0 or later: its {kind.DESCRIPTOR.name} cannot be read."
         ) from error

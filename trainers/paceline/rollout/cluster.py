@@ -123,7 +123,10 @@ class Remote:
                 f"A machine of the cluster cannot start a worker. Install Paceline {__version__} in the Python that "
                 f"runs `ray start` there. Ray says:\n{failure}"
             )
-        if isinstance(failure, RayError) and cause is failure:
+        # In older Ray, a worker whose node has died lives long enough to report the broken pipe to it.
+        if (isinstance(failure, RayError) and cause is failure) or (
+            isinstance(cause, OSError) and "pipe" in str(cause)
+        ):
             logger.debug("%s", failure)
             return WorkerLost("Its worker was lost, as when the machine stops or runs out of memory.")
         return repr(failure)

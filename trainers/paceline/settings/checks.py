@@ -110,7 +110,7 @@ def check_names(settings: run.RunSettings, document: Block, problems: Problems) 
             problems.error(place, f"A behaviour's name is also its folder's, and this one cannot be: {fault}.")
     for name, parameter in settings.environment_parameters.items():
         lessons = document.inner("environment_parameters").inner(name).get("curriculum")
-        for lesson, written in zip(parameter.curriculum[:-1], lessons or ()):
+        for lesson, written in zip(parameter.curriculum[:-1], lessons if isinstance(lessons, list) else ()):
             if not (criteria := lesson.completion_criteria) or not criteria.behavior:
                 continue
             place = written.inner("completion_criteria").at("behavior")
