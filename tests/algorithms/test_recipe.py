@@ -5,7 +5,7 @@ from pytest import approx
 from paceline.algorithms.steering import Steering
 from paceline.algorithms.value_scale import ValueScale
 from paceline.networks.critics import ValueHeads
-from support.chunks import Script, build, digest
+from support.chunks import Script, build, digest, spec_with
 
 
 def test_a_written_key_beats_the_recipe():
@@ -75,3 +75,11 @@ def test_a_replay_buffer_of_one_minibatch_still_learns():
     for _ in range(10):
         script.episode(1)
     assert sac.learn(digest(sac, script), 10)
+
+
+@pytest.mark.parametrize(("branches", "rate"), [((), 0.003), ((2,), 0.0003)])
+def test_only_continuous_behaviours_hurry_their_entropy_weight(branches, rate):
+    spec = spec_with(1, branches)
+    sac = build("sac", spec, recipe="efficient", hyperparameters={"batch_size": 4})
+    sac.learn(digest(sac, Script(spec=spec).episode(4)), 4)
+    assert sac.entropy_optimizer.learning_rate == rate

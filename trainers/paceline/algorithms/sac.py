@@ -113,7 +113,8 @@ class SAC(Algorithm):
         rate = scheduled(settings.learning_rate_schedule, settings.learning_rate, 1e-10, step, self.settings.max_steps)
         for optimizer in self.optimizers:
             optimizer.learning_rate = rate
-        if settings.entropy_learning_rate is not None:
+        # A branch that is hurried to its low target entropy can stop exploring before it has found the reward.
+        if settings.entropy_learning_rate is not None and not self.spec.actions.branches:
             self.entropy_optimizer.learning_rate = settings.entropy_learning_rate
 
         owed = settings.gradient_steps * self.owed(step, settings.steps_per_update) - self.updates

@@ -66,7 +66,7 @@ class SACHyperparameters:
     critic_layer_norm: bool = setting(False, "Normalise the critics' layers, which steadies frequent updates.")
     normalize_values: bool = setting(False, "Let the critics learn values scaled by their running mean and deviation.")
     entropy_learning_rate: float | None = setting(
-        None, "Size of a gradient step of the entropy weights. Null means `learning_rate`.", low=0
+        None, "The entropy weight's own rate, if all actions are continuous. Null means `learning_rate`.", low=0
     )
 
 
