@@ -175,18 +175,18 @@ def softmax_backward(graph: Graph, shape: Shape, grad: Value, y: Value, dim: int
 def layer_norm(graph: Graph, shape: Shape, x: Value, normed: Any, weight: Any, bias: Any, eps: float) -> Any:
     if len(normed) > 1 or weight is not None or bias is not None:
         return None
-    centered = x - _along(mean, x, -1)
-    scale = graph.add("Reciprocal", [graph.add("Sqrt", [_along(mean, centered * centered, -1) + eps])])
-    return [centered * scale, _along(mean, x, -1), scale]
+    results = [(shape, x.dtype), *[(_resized(shape, -1, 1), x.dtype)] * 2]  # with each row's mean and scale
+    return graph.add_node("LayerNormalization", [x, graph.filled(1.0, shape[-1:])], results, epsilon=float(eps))
 
 
 @rule("native_layer_norm_backward")
 def layer_norm_backward(
     graph: Graph, shape: Shape, grad: Value, x: Value, normed: Any, center: Value, scale: Value, *affine: Any
 ) -> Any:
-    if len(normed) > 1 or affine[:2] != (None, None):
+    forward = center.made_by("LayerNormalization")
+    if forward is None:
         return None
-    y = (x - center) * scale
+    y = forward.outputs[0]
     return (grad - _along(mean, grad, -1) - y * _along(mean, grad * y, -1)) * scale
 
 
