@@ -5,8 +5,8 @@ import onnxruntime
 import torch
 
 from paceline.networks.actor import Actor
-from paceline.networks.images import DESIGNS
 from paceline.settings import MemorySettings, NetworkSettings
+from paceline.settings.behavior import LEAST_IMAGE_SIDES
 from paceline_envs.specs import ActionSpec, BehaviorSpec, SensorSpec
 
 
@@ -40,8 +40,8 @@ def draw_actor(seed):
     def chance(share):
         return bool(rng.random() < share)
 
-    encoder = list(DESIGNS)[seed % len(DESIGNS)]
-    side = DESIGNS[encoder].least_side
+    encoder = list(LEAST_IMAGE_SIDES)[seed % len(LEAST_IMAGE_SIDES)]
+    side = LEAST_IMAGE_SIDES[encoder]
     makers = [
         lambda: vector(number(1, 6), goal=chance(0.3)),
         lambda: image(number(1, 4), side + number(0, 9), side + number(0, 9), as_bytes=chance(0.5), goal=chance(0.2)),

@@ -10,7 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from paceline.acceleration.onnx_messages import ELEMENT_TYPES
+
 Shape = tuple[int, ...]
+ONNX_TYPES = {getattr(torch, name): ELEMENT_TYPES[name] for name in ("float32", "uint8", "int64", "bool")}
 
 
 @dataclass(eq=False, repr=False)
@@ -144,6 +147,3 @@ class Graph:
             if node in live:
                 live.update(value.node for value in node.inputs)
         return [node for node in self._nodes.values() if node in live]
-
-
-ONNX_TYPES = {torch.float32: 1, torch.uint8: 2, torch.int64: 7, torch.bool: 9}

@@ -11,13 +11,11 @@ import yaml
 
 from paceline.cli.env_flags import add_env_arguments, at_least, env_options
 from paceline.cli.survey import Sighting, survey
+from paceline.settings.behavior import fitting_encoder
 from paceline_envs.errors import PacelineError
 from paceline_envs.options import EnvOptions, open_env
 
 logger = logging.getLogger(__name__)
-
-# The first whose smallest image is small enough.
-ENCODERS = {"simple": 20, "match3": 5, "fully_connected": 0}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -70,7 +68,7 @@ def _behavior(seen: Sighting, has_opponent: bool) -> list[str]:
     if seen.needs_normalizing:
         lines.append("  normalize: true  # some observations are far from the range -1 to 1")
     if sides := [min(sensor.shape[1:]) for sensor in seen.spec.sensors if sensor.kind == "image"]:
-        encoder = next(name for name, smallest in ENCODERS.items() if min(sides) >= smallest)
+        encoder = fitting_encoder(min(sides))
         lines.append(f"  vis_encode_type: {encoder}  # fits an image whose shorter side is {min(sides)}")
     many_joints = seen.spec.actions.continuous > 8
     lines += [

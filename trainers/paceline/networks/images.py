@@ -1,7 +1,6 @@
 """The five visual encoders."""
 
 import math
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,21 +8,16 @@ from torch.nn import functional
 
 from paceline.networks.graph import Graph
 from paceline.networks.layers import dense
+from paceline.settings.behavior import LEAST_IMAGE_SIDES, fitting_encoder
 from paceline_envs.errors import PacelineError
 from paceline_envs.specs import SensorSpec
 
-
-class Design(NamedTuple):
-    least_side: int
-    convolutions: tuple[tuple[int, int, int], ...]  # filters, kernel, stride
-
-
-DESIGNS = {
-    "simple": Design(20, ((16, 8, 4), (32, 4, 2))),
-    "match3": Design(5, ((35, 3, 1), (144, 3, 1))),
-    "fully_connected": Design(1, ()),
-    "nature_cnn": Design(36, ((32, 8, 4), (64, 4, 2), (64, 3, 1))),
-    "resnet": Design(15, ((16, 3, 1), (32, 3, 1), (32, 3, 1))),
+CONVOLUTIONS = {  # filters, kernel, stride
+    "simple": ((16, 8, 4), (32, 4, 2)),
+    "match3": ((35, 3, 1), (144, 3, 1)),
+    "fully_connected": (),
+    "nature_cnn": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
+    "resnet": ((16, 3, 1), (32, 3, 1), (32, 3, 1)),
 }
 LEAK = 0.01
 BYTE = 1 / 255
@@ -96,7 +90,7 @@ class ImageEncoder(nn.Module):
         self.residual = kind == "resnet"
         channels, height, width = sensor.shape
         self.stages: list[LeakyStage | ResidualStage] = []
-        for filters, kernel, stride in DESIGNS[kind].convolutions:
+        for filters, kernel, stride in CONVOLUTIONS[kind]:
             stage = (ResidualStage if self.residual else LeakyStage)(channels, filters, kernel, stride)
             self.add_module(str(len(self.stages)), stage)
             self.stages.append(stage)
@@ -131,9 +125,9 @@ def _scaled(weight: Tensor, scale: float) -> Tensor:
 
 def _check_size(sensor: SensorSpec, kind: str) -> None:
     _, height, width = sensor.shape
-    least = DESIGNS[kind].least_side
+    least = LEAST_IMAGE_SIDES[kind]
     if min(height, width) < least:
-        fitting = next(name for name, design in DESIGNS.items() if design.least_side <= min(height, width))
+        fitting = fitting_encoder(min(height, width))
         raise PacelineError(
             f"The image of sensor '{sensor.name}' is {width}x{height}, but vis_encode_type '{kind}' needs at least "
             f"{least}x{least}. Set vis_encode_type to '{fitting}' in network_settings, or enlarge the image."

@@ -20,7 +20,7 @@ import torch
 from paceline import __version__
 from paceline.run.archive import FORMAT, UnreadableCheckpoint, read_checkpoint, serialize, serialize_into, snapshot
 from paceline.run.files import replacing, warn_unwritten, write_or_warn
-from paceline.run.folder import BEST, LATEST, REPLAY, RunFolder, file_name, numbered_files, run_path
+from paceline.run.folder import BEST, LATEST, REPLAY, RunFolder, file_name, numbered_files, read_status, run_path
 from paceline.settings import RunSettings
 from paceline_envs.errors import PacelineError
 
@@ -39,7 +39,7 @@ class Checkpoints:
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="checkpoints")
         self._pending: deque[Future[None]] = deque()
         self._serial = self._last_written().get("serial", 0)  # orders checkpoints, since clocks and file times can lie
-        self._status = folder.read_status()
+        self._status = read_status(folder.path)
         self._kept: dict[str, list[State]] = {}  # per behaviour, oldest first
         self._retired: dict[str, list[int]] = {}  # steps whose files are still to be deleted
 

@@ -20,7 +20,7 @@ from paceline_envs.errors import PacelineError
 logger = logging.getLogger(__name__)
 
 LATEST, BEST, REPLAY = "checkpoint.pt", "best.pt", "replay_buffer.pt"
-LOGS, ORIGINALS, CONFIGURATION = "run_logs", "mlagents_originals", "configuration.yaml"
+LOGS, ORIGINALS, CONFIGURATION, STATUS = "run_logs", "mlagents_originals", "configuration.yaml", "training_status.json"
 
 FORBIDDEN_CHARACTERS = re.compile(r'[<>:"/\\|?*\x00-\x1f\ud800-\udfff]|[. ]$')
 WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|com[0-9¹²³]|lpt[0-9¹²³]) *(\..*)?", re.IGNORECASE)
@@ -58,6 +58,15 @@ def numbered_files(folder: Path, extension: str) -> list[Path]:
     return [path for _, path in sorted(found, reverse=True)]
 
 
+def read_status(run_folder: Path) -> dict[str, dict[str, Any]]:
+    """Empty if the file is missing or damaged: ML-Agents writes it only on a clean exit, and we can do without it."""
+    try:
+        status = json.loads((run_folder / LOGS / STATUS).read_bytes())
+        return {name: entry for name, entry in status.items() if isinstance(entry, dict)}
+    except (OSError, ValueError, AttributeError):
+        return {}
+
+
 class RunFolder:
     """Holds the run id while open. `init_paths` are the files that this run starts from, which --force must spare."""
 
@@ -65,7 +74,7 @@ class RunFolder:
         self.settings = settings
         self.path = run_path(settings.results_dir, settings.run_id)
         self.logs = self.path / LOGS
-        self.status_path = self.logs / "training_status.json"
+        self.status_path = self.logs / STATUS
         self.originals = self.path / ORIGINALS
         self._init_paths = [Path(path) for path in init_paths]
 
@@ -102,14 +111,6 @@ class RunFolder:
         if not self.settings.inference:
             text = yaml.safe_dump(settings.as_dict(), sort_keys=False, allow_unicode=True)
             write_or_warn(self.path / CONFIGURATION, text.encode("utf-8"))
-
-    def read_status(self) -> dict[str, dict[str, Any]]:
-        """Empty if the file is missing or damaged, since checkpoints hold all that it says."""
-        try:
-            status = json.loads(self.status_path.read_bytes())
-            return {name: entry for name, entry in status.items() if isinstance(entry, dict)}
-        except (OSError, ValueError, AttributeError):
-            return {}
 
     def write_status(self, status: dict[str, dict[str, Any]]) -> None:
         metadata = {"stats_format_version": "0.3.0", **status.get("metadata", {}), "paceline_version": __version__}
@@ -163,7 +164,7 @@ class RunFolder:
                 path.unlink(missing_ok=True)
                 if path.parent not in (self.path, self.logs) and not any(path.parent.iterdir()):
                     path.parent.rmdir()
-        status = self.read_status()
+        status = read_status(self.path)
         if "paceline_version" not in status.get("metadata", {}):
             if settings.resume:
                 self._keep_originals()

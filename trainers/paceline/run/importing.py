@@ -1,6 +1,5 @@
 """Reads the results of ML-Agents 0.27 to 1.1 as our own saved state. It writes nothing."""
 
-import json
 import logging
 import math
 from collections.abc import Sequence
@@ -16,7 +15,7 @@ from paceline.networks.critics import Critic, GroupCritic, ValueHeads
 from paceline.rewards.curiosity import Dynamics
 from paceline.rewards.gail import Discriminator
 from paceline.rewards.rnd import Distillation
-from paceline.run.folder import LOGS
+from paceline.run.folder import read_status
 from paceline.run.upstream_weights import Weights, parameter_keys, translate, upstream_step, with_normalizers_of
 from paceline.settings import BehaviorSettings
 from paceline_envs.errors import PacelineError
@@ -46,24 +45,15 @@ def convert_upstream(checkpoint: State, path: Path, spec: BehaviorSpec, settings
     if "q1" in algorithm:
         logger.info("ML-Agents does not save SAC's entropy coefficients, so they start again from init_entcoef.")
     folder = path.absolute().parent
-    rating: Any = _read_status(folder.parent).get(folder.name, {}).get("elo")
+    rating: Any = read_status(folder.parent).get(folder.name, {}).get("elo")
     rated = isinstance(rating, int | float) and math.isfinite(rating)
     return {"step": step, "algorithm": algorithm, "self_play": {"rating": float(rating)} if rated else None}
 
 
 def upstream_lessons(run_folder: Path) -> dict[str, int]:
     """The lesson that each environment parameter had reached."""
-    lessons = {name: entry.get("lesson_num") for name, entry in _read_status(run_folder).items()}
+    lessons = {name: entry.get("lesson_num") for name, entry in read_status(run_folder).items()}
     return {name: lesson for name, lesson in lessons.items() if isinstance(lesson, int) and lesson >= 0}
-
-
-def _read_status(run_folder: Path) -> dict[str, State]:
-    """Empty if the file is missing or damaged: ML-Agents writes it only on a clean exit."""
-    try:
-        status = json.loads((run_folder / LOGS / "training_status.json").read_bytes())
-        return {name: entry for name, entry in status.items() if isinstance(entry, dict)}
-    except (OSError, ValueError, AttributeError):
-        return {}
 
 
 def _algorithm_state(checkpoint: State, spec: BehaviorSpec, settings: BehaviorSettings) -> State:

@@ -11,6 +11,13 @@ from paceline.settings.hyperparameters import HYPERPARAMETERS
 from paceline.settings.parameters import SamplerSettings
 from paceline.settings.plugins import load_plugin
 
+# The shortest side of an image that each encoder accepts. Of those that fit an image, the first is the one to suggest.
+LEAST_IMAGE_SIDES = {"simple": 20, "match3": 5, "fully_connected": 1, "nature_cnn": 36, "resnet": 15}
+
+
+def fitting_encoder(side: int) -> str:
+    return next(name for name, least in LEAST_IMAGE_SIDES.items() if side >= least)
+
 
 @define(kw_only=True)
 class MemorySettings:
