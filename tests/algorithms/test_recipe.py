@@ -2,9 +2,11 @@ import pytest
 import torch
 from pytest import approx
 
+import paceline
 from paceline.algorithms.steering import Steering
 from paceline.algorithms.value_scale import ValueScale
 from paceline.networks.critics import ValueHeads
+from paceline.run.archive import read_checkpoint
 from support.chunks import Script, build, digest, spec_with
 
 
@@ -77,9 +79,59 @@ def test_a_replay_buffer_of_one_minibatch_still_learns():
     assert sac.learn(digest(sac, script), 10)
 
 
-@pytest.mark.parametrize(("branches", "rate"), [((), 0.003), ((2,), 0.0003)])
+@pytest.mark.parametrize(("branches", "rate"), [((), 0.003), ((2,), 0.0009)])
 def test_only_continuous_behaviours_hurry_their_entropy_weight(branches, rate):
     spec = spec_with(1, branches)
     sac = build("sac", spec, recipe="efficient", hyperparameters={"batch_size": 4})
     sac.learn(digest(sac, Script(spec=spec).episode(4)), 4)
-    assert sac.entropy_optimizer.learning_rate == rate
+    assert sac.entropy_optimizer.learning_rate == approx(rate)
+
+
+def test_the_factors_multiply_what_the_user_wrote():
+    written = {"batch_size": 4, "learning_rate": 0.001, "learning_rate_schedule": "linear", "tau": 0.02}
+    sac = build("sac", recipe="efficient", max_steps=8, hyperparameters=written)
+    sac.learn(digest(sac, Script().episode(4)), 4)
+    assert sac.actor_optimizer.learning_rate == sac.critic_optimizer.learning_rate == approx(0.0015)
+    assert share_followed(sac) == approx(0.2)
+    assert share_followed(build("sac", recipe="efficient", hyperparameters={"tau": 0.5})) == 1
+
+
+def share_followed(sac):
+    sac.value.heads.bias.data.fill_(1)
+    sac.target.heads.bias.data.fill_(0)
+    sac.follow_value()
+    return sac.target.heads.bias.item()
+
+
+@pytest.mark.parametrize("normalize", [False, True])
+def test_critics_see_each_observation_scaled_once_and_the_actor_keeps_its_setting(normalize):
+    sac = build("sac", recipe="efficient", network_settings={"hidden_units": 8, "normalize": normalize})
+    sac.remember(digest(sac, Script().episode(3, start=100)))
+    # 1.00, 1.01, 1.02, the closing 1.03 if the critics count alone, and a prior of one zero.
+    centers = [critic.body.normalizers.by_sensor[0].center.item() for critic in (sac.q1, sac.q2, sac.value, sac.target)]
+    assert centers == approx([3.03 / 4 if normalize else 4.06 / 5] * 4)
+    assert bool(sac.actor.body.normalizers.by_sensor) == normalize
+
+
+def test_a_normed_critic_can_tell_an_input_from_its_double():
+    sac = build("sac", hyperparameters={"critic_layer_norm": True})
+    features, _ = sac.value.body([torch.tensor([[1.0], [2.0]])])
+    assert (features[0] - features[1]).norm() > 0.1
+
+
+@pytest.mark.parametrize("first", [None, "efficient"])
+def test_the_recipe_can_be_added_or_removed_on_resume(first, tmp_path, caplog):
+    def train(recipe, max_steps):
+        block = {"trainer_type": "sac", "recipe": recipe, "max_steps": max_steps, "time_horizon": 8}
+        block |= {"hyperparameters": {"steps_per_update": 50}, "network_settings": {"hidden_units": 4}}
+        start = {"results_dir": str(tmp_path), "resume": max_steps > 500}
+        game = {"env_path": "builtin:ball", "in_process": True}
+        paceline.train({"default_settings": block, "env_settings": game, "checkpoint_settings": start})
+        return read_checkpoint(tmp_path / "ppo" / "Ball" / "checkpoint.pt")
+
+    before, after = train(first, 500), train(None if first else "efficient", 3000)
+    settings, was_on = after["settings"]["hyperparameters"], first is not None
+    assert after["step"] > 3000 and after["algorithm"]["q1"].keys() == before["algorithm"]["q1"].keys()
+    assert settings["critic_layer_norm"] == settings["normalize_critic_inputs"] == was_on
+    assert settings["gradient_steps"] == (1 if was_on else 2)
+    assert f"Ball keeps critic_layer_norm: {str(was_on).lower()} and" in caplog.text

@@ -41,6 +41,10 @@ class Algorithm:
         self.stopping = threading.Event()  # once set, a long update should return early
         self.samples: dict[str, list[float]] = defaultdict(list)
 
+    @property
+    def sequences_per_minibatch(self) -> int:
+        return max(1, int(self.hyperparameters.batch_size) // self.sequence_length)
+
     def pace(self, repeatable: bool) -> Pace:
         """For all workers together. When `repeatable`, a new policy takes effect only after the whole lag."""
         raise NotImplementedError

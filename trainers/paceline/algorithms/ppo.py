@@ -193,7 +193,7 @@ class PPO(Algorithm):
 
     def minibatches(self, sequences: Tensor, real: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Rows, each sequence's first row, and the mask. What does not fill a last minibatch sits the epoch out."""
-        size = max(1, self.hyperparameters.batch_size // self.sequence_length)
+        size = self.sequences_per_minibatch
         count = len(sequences) // size
         for _ in range(self.hyperparameters.num_epoch if count else 0):
             order = torch.randperm(len(sequences))[: count * size].to(self.device)
@@ -217,7 +217,7 @@ class PPO(Algorithm):
         """Capture the gradient step while the first buffer fills, so that the first update does not wait for it."""
         data = self.buffer.contents(self.device)
         rows, sequences = data.rows, self.sequences(data)[0]
-        chosen = sequences[:1].expand(max(1, self.hyperparameters.batch_size // self.sequence_length), -1)
+        chosen = sequences[:1].expand(self.sequences_per_minibatch, -1)
         index, memory = chosen.ravel(), torch.zeros(len(chosen), self.valuation.memory_size, device=self.device)
         shaped = (rows.observations, rows.allowed, rows.actions, rows.log_probs, rows.log_probs, data.rewards)
         estimates, _ = self.valuation.evaluate((rows, index, memory))

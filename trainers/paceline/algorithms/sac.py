@@ -20,6 +20,7 @@ from paceline.algorithms.valuation import Valuation, block_rows
 from paceline.algorithms.value_scale import ValueScale
 from paceline.networks.critics import Critic
 from paceline.networks.layers import concat, masked_mean
+from paceline.networks.normalizer import Normalizers
 from paceline.rewards.signal import Transitions
 from paceline.rollout.messages import Pace
 from paceline.settings import BehaviorSettings
@@ -72,8 +73,10 @@ class SAC(Algorithm):
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, tuning: Tuning) -> None:
         super().__init__(spec, settings, tuning)
         actions, rate = spec.actions, self.hyperparameters.learning_rate
-        self.q1, self.q2 = (self.build_critic(actions.continuous, max(1, actions.choices)) for _ in range(2))
-        self.value, self.target = self.build_critic(), self.build_critic().requires_grad_(False)
+        apart = self.hyperparameters.normalize_critic_inputs and not settings.network_settings.normalize
+        inputs = Normalizers(spec.sensors, enabled=True) if apart else self.actor.body.normalizers
+        self.q1, self.q2 = (self.build_critic(inputs, actions.continuous, max(1, actions.choices)) for _ in range(2))
+        self.value, self.target = self.build_critic(inputs), self.build_critic(inputs).requires_grad_(False)
         self.target.load_state_dict(self.value.state_dict())
         self.scale = ValueScale(len(self.signals)).to(self.device)
         self.entropy = EntropyCoefficients(actions, self.hyperparameters.init_entcoef).to(self.device)
@@ -82,7 +85,8 @@ class SAC(Algorithm):
         self.entropy_optimizer = Adam(self.entropy.parameters(), rate)
         self.optimizers = [self.actor_optimizer, self.critic_optimizer, self.entropy_optimizer]
         self.gradient_step = GradientStep(self.losses, self.optimizers, tuning)
-        self.follow_value = SoftUpdate(self.target, self.value, self.hyperparameters.tau)
+        tau = min(1.0, self.hyperparameters.tau * self.hyperparameters.tau_factor)
+        self.follow_value = SoftUpdate(self.target, self.value, tau)
         self.valuation = Valuation(self.estimate, self.value.memory_size, self.sequence_length, tuning)
         size = self.hyperparameters.buffer_size
         closing_rows = size // settings.time_horizon + 1
@@ -91,8 +95,8 @@ class SAC(Algorithm):
         self.stored_replay: dict[str, Any] | None = None
         self.updates = self.signal_updates = 0
 
-    def build_critic(self, extra_size: int = 0, outputs: int = 1) -> Critic:
-        network, normalizers = self.settings.network_settings, self.actor.body.normalizers
+    def build_critic(self, normalizers: Normalizers, extra_size: int = 0, outputs: int = 1) -> Critic:
+        network = self.settings.network_settings
         signals, normed = len(self.signals), self.hyperparameters.critic_layer_norm
         return Critic(self.spec.sensors, network, signals, normalizers, extra_size, outputs, normed).to(self.device)
 
@@ -110,7 +114,8 @@ class SAC(Algorithm):
         if self.buffer.size < settings.batch_size:
             return False
         step = min(step, self.settings.max_steps)
-        rate = scheduled(settings.learning_rate_schedule, settings.learning_rate, 1e-10, step, self.settings.max_steps)
+        first_rate = settings.learning_rate * settings.learning_rate_factor
+        rate = scheduled(settings.learning_rate_schedule, first_rate, 1e-10, step, self.settings.max_steps)
         for optimizer in self.optimizers:
             optimizer.learning_rate = rate
         # A branch that is hurried to its low target entropy can stop exploring before it has found the reward.
@@ -191,6 +196,8 @@ class SAC(Algorithm):
 
     def remember(self, experience: Experience) -> None:
         data = self.on_device(experience)
+        if self.value.body.normalizers is not self.actor.body.normalizers:
+            self.value.body.normalizers.update(data.rows.observations)
         values, value_memory = self.valuation(data)
         self.record_per_trajectory("Value", values, experience)
         if self.hyperparameters.normalize_values:
@@ -208,7 +215,7 @@ class SAC(Algorithm):
 
     def minibatches(self, count: int, gather: Callable[[Tensor, Tensor], Batch]) -> Iterator[Batch]:
         """Whole sequences, uniform with replacement. Several minibatches are gathered at once, which is quicker."""
-        sequences = max(1, self.hyperparameters.batch_size // self.sequence_length)
+        sequences = self.sequences_per_minibatch
         size = padded_size(self.buffer.longest, self.sequence_length)
         most = max(1, 4 * block_rows(self.buffer.columns.rows) // (sequences * size))
         for done in range(0, count, most):

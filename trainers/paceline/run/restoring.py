@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import attrs
 from torch import Tensor, nn
 
 from paceline.algorithms.base import Algorithm
+from paceline.settings import BehaviorSettings, SACHyperparameters
 from paceline_envs.errors import PacelineError
 from paceline_envs.specs import BehaviorSpec
 
@@ -17,7 +19,6 @@ logger = logging.getLogger(__name__)
 SHAPING_KEYS = {
     "trainer_type",
     "shared_critic",
-    "critic_layer_norm",
     "normalize",
     "hidden_units",
     "num_layers",
@@ -27,6 +28,20 @@ SHAPING_KEYS = {
     "use_actions",
     "use_vail",
 }
+# These shape SAC's critics too, but a recipe turns them on unasked, so they must not stop a resume.
+CRITIC_KEYS = ("critic_layer_norm", "normalize_critic_inputs")
+
+
+def with_stored_critics(settings: BehaviorSettings, state: Mapping[str, Any], behavior: str) -> BehaviorSettings:
+    """The settings under which a checkpoint's critics mean what they did. A key that it lacks was off."""
+    own, stored = settings.hyperparameters, state.get("settings", {}).get("hyperparameters", {})
+    if not isinstance(own, SACHyperparameters):
+        return settings
+    kept = {key: stored.get(key, False) for key in CRITIC_KEYS if stored.get(key, False) != getattr(own, key)}
+    if kept:
+        values = " and ".join(f"{key}: {str(value).lower()}" for key, value in kept.items())
+        logger.warning("%s keeps %s, as its critics were trained. Only a new run can change that.", behavior, values)
+    return attrs.evolve(settings, hyperparameters=attrs.evolve(own, **kept))
 
 
 def restore(algorithm: Algorithm, state: Mapping[str, Any], behavior: str) -> None:
@@ -38,7 +53,7 @@ def restore(algorithm: Algorithm, state: Mapping[str, Any], behavior: str) -> No
             for key in now | before
             if before.get(key) != now.get(key)
         ]
-        meaning = ("trainer_type", "hyperparameters.critic_layer_norm", "network_settings.normalize", "reward_signals")
+        meaning = ("trainer_type", "network_settings.normalize", "reward_signals")
         if changes or any(before.get(key) != now.get(key) for key in meaning):
             changes = named or changes
         spec = BehaviorSpec.from_dict(state["spec"])

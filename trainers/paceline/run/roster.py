@@ -18,7 +18,7 @@ from paceline.run.curriculum import Curriculum, Standing
 from paceline.run.fleet import Directions, Fleet
 from paceline.run.folder import LATEST, RunFolder
 from paceline.run.learner import Learner, algorithm_class, as_ours
-from paceline.run.restoring import initialize, restore
+from paceline.run.restoring import initialize, restore, with_stored_critics
 from paceline.run.self_play import Bench, League
 from paceline.run.statistics import Statistics
 from paceline.run.timers import Timers
@@ -108,13 +108,16 @@ class Roster:
 
     def _build(self, name: str, spec: BehaviorSpec) -> None:
         settings, start = self.settings.for_behavior(name), self.settings.checkpoint_settings
+        state = self.checkpoints.load(name) if start.resume else None
+        if state is not None:
+            settings = with_stored_critics(settings, state, name)
         local_workers = 0 if self.settings.env_settings.ray else len(self.fleet.plans)
         tuning = choose_tuning(self.settings.torch_settings, spec, settings, local_workers)
         tuning.apply()
         algorithm = algorithm_class(settings.trainer_type)(spec, settings, tuning)
         algorithm.stopping = self.stopping
         learner = Learner(name, algorithm, self.statistics, self.versions, start.inference)
-        state = self._load(learner)
+        state = self._load(learner, state)
         if settings.self_play:
             self.league.benches[name] = Bench(learner)
             if state and state.get("self_play"):
@@ -126,10 +129,9 @@ class Roster:
         learner.show(self.curriculum.gauges())
         self.folder.write_configuration(self.settings)
 
-    def _load(self, learner: Learner) -> dict[str, Any] | None:
-        """Give a new learner its starting weights. Returns the checkpoint if it resumes from one."""
+    def _load(self, learner: Learner, state: dict[str, Any] | None) -> dict[str, Any] | None:
+        """Give a new learner its starting weights. Returns the checkpoint that it resumes from, in our form."""
         name, algorithm, start = learner.name, learner.algorithm, self.settings.checkpoint_settings
-        state = self.checkpoints.load(name) if start.resume else None
         if state is not None:
             state = as_ours(state, self.folder.behavior_folder(name) / LATEST, algorithm)
             restore(algorithm, state, name)

@@ -6,9 +6,12 @@ from typing import Any
 _ON_POLICY = {"updates_per_buffer": 8, "sample_reuse": 3, "target_kl": 0.01, "max_gradient_norm": 0.5}
 _SAC = {
     "gradient_steps": 2,
-    "n_step": 3,
+    "n_step": 2,
     "critic_layer_norm": True,
+    "normalize_critic_inputs": True,
     "normalize_values": True,
+    "learning_rate_factor": 3,
+    "tau_factor": 10,
     "entropy_learning_rate": 0.003,
 }
 
