@@ -15,6 +15,12 @@ def test_a_written_key_beats_the_recipe():
     assert (settings.updates_per_buffer, settings.sample_reuse, settings.target_kl) == (8, 1, None)
 
 
+@pytest.mark.parametrize(("size", "written", "updates"), [(64, None, 1), (1024, None, 4), (4096, None, 8), (64, 8, 8)])
+def test_the_recipe_divides_a_small_buffer_less_unless_told_to(size, written, updates):
+    own = {"batch_size": 8, "buffer_size": size} | ({"updates_per_buffer": written} if written else {})
+    assert build("ppo", recipe="efficient", hyperparameters=own).hyperparameters.updates_per_buffer == updates
+
+
 def test_frequent_updates_each_see_a_window_of_recent_steps():
     settings = {"batch_size": 2, "buffer_size": 16, "num_epoch": 1, "updates_per_buffer": 4, "sample_reuse": 3}
     ppo, script, taken = build("ppo", hyperparameters=settings), Script(), []
@@ -51,6 +57,27 @@ def test_refitting_the_value_scale_changes_no_value():
     scale.fit(torch.tensor([[-90.0, 0], [-110, 0.2]]), [heads])
     assert scale.mean.ravel().tolist() == approx([-100, 0.1]) and scale.deviation.ravel().tolist() == approx([10, 1])
     assert torch.allclose(scale(heads(features)), before, atol=1e-4)
+
+
+def test_values_and_baselines_side_by_side_take_their_own_signals_scale():
+    scale = ValueScale(2)
+    scale.fit(torch.tensor([[-90.0, 0], [-110, 4]]), [])
+    outputs, values = torch.tensor([[1.0, 1, -2, 0]]), torch.tensor([[-90.0, 4, -120, 2]])
+    assert torch.allclose(scale.from_outputs(outputs), values) and torch.allclose(scale.to_outputs(values), outputs)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_ppo_learns_large_returns_at_unit_scale(shared):
+    own = {"batch_size": 4, "buffer_size": 4, "num_epoch": 1, "learning_rate": 0, "lambd": 1, "shared_critic": shared}
+    signals = {"extrinsic": {"gamma": 1, "strength": 100}}
+    ppo = build("ppo", hyperparameters=own | {"normalize_values": True}, reward_signals=signals)
+    data = digest(ppo, Script().episode(4).episode(4))
+    before = ppo.valuation(data)[0]
+    assert ppo.learn(data, 0)
+    # The returns are 400, 300, 200 and 100, and the critic, which has not moved, says about 0.
+    assert (ppo.scale.mean.item(), ppo.scale.deviation.item()) == approx((250, 12500**0.5))
+    assert ppo.take_statistics()["Losses/Value Loss"] == approx([1 + 250**2 / 12500], rel=0.01)
+    assert torch.allclose(ppo.scale.from_outputs(ppo.valuation(data)[0]), before, atol=1e-3)
 
 
 @pytest.mark.parametrize("end", ["done", "cut"])
@@ -103,14 +130,14 @@ def share_followed(sac):
     return sac.target.heads.bias.item()
 
 
+@pytest.mark.parametrize(("trainer_type", "critics"), [("ppo", ["critic"]), ("sac", ["q1", "q2", "value", "target"])])
 @pytest.mark.parametrize("normalize", [False, True])
-def test_critics_see_each_observation_scaled_once_and_the_actor_keeps_its_setting(normalize):
-    sac = build("sac", recipe="efficient", network_settings={"hidden_units": 8, "normalize": normalize})
-    sac.remember(digest(sac, Script().episode(3, start=100)))
-    # 1.00, 1.01, 1.02, the closing 1.03 if the critics count alone, and a prior of one zero.
-    centers = [critic.body.normalizers.by_sensor[0].center.item() for critic in (sac.q1, sac.q2, sac.value, sac.target)]
-    assert centers == approx([3.03 / 4 if normalize else 4.06 / 5] * 4)
-    assert bool(sac.actor.body.normalizers.by_sensor) == normalize
+def test_critics_see_each_observation_scaled_once_and_the_actor_keeps_its_setting(normalize, trainer_type, critics):
+    algorithm = build(trainer_type, recipe="efficient", network_settings={"hidden_units": 8, "normalize": normalize})
+    digest(algorithm, Script().episode(3, start=100))
+    for name in critics:  # 1.00, 1.01, 1.02 and a prior of one zero
+        assert getattr(algorithm, name).body.normalizers.by_sensor[0].center.item() == approx(3.03 / 4)
+    assert bool(algorithm.actor.body.normalizers.by_sensor) == normalize
 
 
 def test_a_normed_critic_can_tell_an_input_from_its_double():
@@ -119,19 +146,27 @@ def test_a_normed_critic_can_tell_an_input_from_its_double():
     assert (features[0] - features[1]).norm() > 0.1
 
 
-@pytest.mark.parametrize("first", [None, "efficient"])
-def test_the_recipe_can_be_added_or_removed_on_resume(first, tmp_path, caplog):
-    def train(recipe, max_steps):
-        block = {"trainer_type": "sac", "recipe": recipe, "max_steps": max_steps, "time_horizon": 8}
-        block |= {"hyperparameters": {"steps_per_update": 50}, "network_settings": {"hidden_units": 4}}
-        start = {"results_dir": str(tmp_path), "resume": max_steps > 500}
-        game = {"env_path": "builtin:ball", "in_process": True}
-        paceline.train({"default_settings": block, "env_settings": game, "checkpoint_settings": start})
-        return read_checkpoint(tmp_path / "ppo" / "Ball" / "checkpoint.pt")
+def train(folder, trainer_type, recipe, max_steps, **start):
+    own = {"steps_per_update": 50} if trainer_type == "sac" else {"batch_size": 128, "buffer_size": 256}
+    block = {"trainer_type": trainer_type, "recipe": recipe, "max_steps": max_steps, "time_horizon": 8}
+    block |= {"hyperparameters": own, "network_settings": {"hidden_units": 4}}
+    start = {"results_dir": str(folder), "run_id": "first"} | start
+    game = {"env_path": "builtin:ball", "in_process": True}
+    paceline.train({"default_settings": block, "env_settings": game, "checkpoint_settings": start})
+    return read_checkpoint(folder / start["run_id"] / "Ball" / "checkpoint.pt")
 
-    before, after = train(first, 500), train(None if first else "efficient", 3000)
-    settings, was_on = after["settings"]["hyperparameters"], first is not None
-    assert after["step"] > 3000 and after["algorithm"]["q1"].keys() == before["algorithm"]["q1"].keys()
+
+@pytest.mark.parametrize(("trainer_type", "critic"), [("ppo", "critic"), ("sac", "q1")])
+@pytest.mark.parametrize(
+    ("was_on", "start"),
+    [(False, {"resume": True}), (True, {"resume": True}), (False, {"run_id": "next", "initialize_from": "first"})],
+)
+def test_the_recipe_can_be_added_to_trained_weights_or_removed(was_on, start, trainer_type, critic, tmp_path, caplog):
+    before = train(tmp_path, trainer_type, "efficient" if was_on else None, 500)
+    after = train(tmp_path, trainer_type, None if was_on else "efficient", 3000, **start)
+    settings = after["settings"]["hyperparameters"]
+    assert after["step"] > 3000 and after["algorithm"][critic].keys() == before["algorithm"][critic].keys()
     assert settings["critic_layer_norm"] == settings["normalize_critic_inputs"] == was_on
-    assert settings["gradient_steps"] == (1 if was_on else 2)
+    assert settings["normalize_values"] != was_on
     assert f"Ball keeps critic_layer_norm: {str(was_on).lower()} and" in caplog.text
+    assert "afresh" not in caplog.text

@@ -13,6 +13,7 @@ from paceline.algorithms.cloning import Cloning
 from paceline.algorithms.experience import Experience, read_chunk
 from paceline.algorithms.valuation import block_rows
 from paceline.networks.actor import Actor
+from paceline.networks.normalizer import Normalizers
 from paceline.rewards.build import build_signals
 from paceline.rewards.signal import Transitions
 from paceline.rollout.messages import Chunk, Pace
@@ -32,6 +33,7 @@ class Algorithm:
         memory = settings.network_settings.memory
         self.sequence_length = memory.sequence_length if memory else 1
         self.actor = Actor(spec, settings.network_settings, self.squashed).to(self.device)
+        self.normalizers = [self.actor.body.normalizers]
         self.signals = build_signals(settings.reward_signals, spec, self.squashed, tuning)
         self.learning_signals = [signal for signal in self.signals if signal.name != "extrinsic"]
         self.needs_next = any(signal.needs_next_observations for signal in self.signals)
@@ -44,6 +46,12 @@ class Algorithm:
     @property
     def sequences_per_minibatch(self) -> int:
         return max(1, int(self.hyperparameters.batch_size) // self.sequence_length)
+
+    def build_critic_inputs(self) -> Normalizers:
+        """The actor's normalisers, or the critics' own if only they are to have any. `digest` moves both."""
+        if self.hyperparameters.normalize_critic_inputs and not self.settings.network_settings.normalize:
+            self.normalizers.append(Normalizers(self.spec.sensors, enabled=True))
+        return self.normalizers[-1]
 
     def pace(self, repeatable: bool) -> Pace:
         """For all workers together. When `repeatable`, a new policy takes effect only after the whole lag."""
@@ -70,7 +78,8 @@ class Algorithm:
             steps = self.on_device(rows.transitions(block, torch.ones(len(block)), self.needs_next))
             rewards[block] = self.rewards(steps).cpu()
             if training:
-                self.actor.body.normalizers.update(steps.observations)
+                for normalizers in self.normalizers:
+                    normalizers.update(steps.observations)
                 for signal in self.signals:
                     signal.observe(steps.observations)
         return experience

@@ -16,6 +16,7 @@ from paceline.algorithms.experience import Experience, Rows, cut_sequences, pad_
 from paceline.algorithms.schedules import scheduled
 from paceline.algorithms.steering import Steering
 from paceline.algorithms.valuation import Valuation, block_rows
+from paceline.algorithms.value_scale import ValueScale
 from paceline.networks.critics import Critic, ValueHeads
 from paceline.networks.layers import masked_mean
 from paceline.rollout.messages import Pace
@@ -34,8 +35,8 @@ class Steps(NamedTuple):
     actions: Tensor
     anchor_log_probs: Tensor  # under the policy at the update's start
     advantages: Tensor  # per column of the log-probabilities, weighted for lag
-    returns: Tensor  # [rows, signals]
-    old_estimates: Tensor  # the critic's, at the update's start
+    returns: Tensor  # [rows, signals], at the scale of the critic's outputs
+    old_estimates: Tensor  # those outputs, at the update's start
     mates: Any
 
 
@@ -52,6 +53,7 @@ class PPO(Algorithm):
         self.shared_critic = getattr(self.hyperparameters, "shared_critic", False)
         critic, memory_size = self.build_critic()
         self.critic: Any = critic.to(self.device)
+        self.scale = ValueScale(len(self.signals)).to(self.device)
         own = self.hyperparameters
         self.optimizer = Adam(
             [*self.actor.parameters(), *critic.parameters()], own.learning_rate, own.max_gradient_norm
@@ -69,7 +71,9 @@ class PPO(Algorithm):
         body, signals = self.actor.body, len(self.signals)
         if self.shared_critic:
             return ValueHeads(body.output_size, signals), body.memory_size
-        return Critic(self.spec.sensors, self.settings.network_settings, signals, body.normalizers), body.memory_size
+        network, inputs = self.settings.network_settings, self.build_critic_inputs()
+        critic = Critic(self.spec.sensors, network, signals, inputs, layer_norm=self.hyperparameters.critic_layer_norm)
+        return critic, critic.memory_size
 
     def estimate(self, rows: Rows, index: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         observations = take(rows.observations, index)
@@ -119,7 +123,8 @@ class PPO(Algorithm):
     def update(self, data: Experience, finished: int) -> None:
         rows, is_step = data.rows, data.is_step.to(self.device)
         sequences, real = self.sequences(data)
-        estimates, critic_memories = self.valuation(data, finished)
+        outputs, critic_memories = self.valuation(data, finished)
+        estimates = self.scale.from_outputs(outputs)
         values = estimates[:, : len(self.signals)]
         returns = values + losses.generalized_advantages(
             data.rewards, values, self.discounts(rows.done), is_step, self.hyperparameters.lambd
@@ -127,8 +132,11 @@ class PPO(Algorithm):
         advantages = losses.standardized((returns - self.baselines(estimates)).mean(1), is_step)
         anchor = self.current_log_probs(rows, sequences, real)
         advantages = advantages[:, None] * losses.lag_weights(anchor, rows.log_probs)
+        if self.hyperparameters.normalize_values:
+            self.scale.fit(returns[is_step], [self.critic if self.shared_critic else self.critic.heads])
+        targets, outputs = self.scale.to_outputs(returns), self.scale.to_outputs(estimates)
         steps = Steps(
-            rows.observations, rows.allowed, rows.actions, anchor, advantages, returns, estimates, self.mates(rows)
+            rows.observations, rows.allowed, rows.actions, anchor, advantages, targets, outputs, self.mates(rows)
         )
 
         for index, starts, mask in self.minibatches(sequences, real):

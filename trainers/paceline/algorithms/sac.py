@@ -73,8 +73,7 @@ class SAC(Algorithm):
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, tuning: Tuning) -> None:
         super().__init__(spec, settings, tuning)
         actions, rate = spec.actions, self.hyperparameters.learning_rate
-        apart = self.hyperparameters.normalize_critic_inputs and not settings.network_settings.normalize
-        inputs = Normalizers(spec.sensors, enabled=True) if apart else self.actor.body.normalizers
+        inputs = self.build_critic_inputs()
         self.q1, self.q2 = (self.build_critic(inputs, actions.continuous, max(1, actions.choices)) for _ in range(2))
         self.value, self.target = self.build_critic(inputs), self.build_critic(inputs).requires_grad_(False)
         self.target.load_state_dict(self.value.state_dict())
@@ -196,8 +195,6 @@ class SAC(Algorithm):
 
     def remember(self, experience: Experience) -> None:
         data = self.on_device(experience)
-        if self.value.body.normalizers is not self.actor.body.normalizers:
-            self.value.body.normalizers.update(data.rows.observations)
         values, value_memory = self.valuation(data)
         self.record_per_trajectory("Value", values, experience)
         if self.hyperparameters.normalize_values:

@@ -28,6 +28,13 @@ class ValueScale(nn.Module):
     def forward(self, outputs: Tensor) -> Tensor:
         return outputs * self.deviation + self.mean
 
+    def from_outputs(self, columns: Tensor) -> Tensor:
+        """The same for [rows, signals], or for several such side by side."""
+        return (columns.unflatten(1, (-1, len(self.mean))) * self.deviation.T + self.mean.T).flatten(1)
+
+    def to_outputs(self, columns: Tensor) -> Tensor:
+        return ((columns.unflatten(1, (-1, len(self.mean))) - self.mean.T) / self.deviation.T).flatten(1)
+
     @torch.no_grad()
     def fit(self, returns: Tensor, critics: Iterable[ValueHeads]) -> None:
         """Follow [rows, signals] returns, and rescale the heads so that no value changes."""

@@ -56,7 +56,7 @@ class Stack(nn.Module):
         self.output_size = sizes[-1]
         self.normed = normed
         if normed and widths:  # with no bias, the norm would erase the size of the input
-            nn.init.normal_(self.layers[0].bias)
+            nn.init.normal_(self.layers.get_parameter("0.bias"))
 
     def activate(self, values: Tensor) -> Tensor:
         return functional.silu(layer_norm(values) if self.normed else values)

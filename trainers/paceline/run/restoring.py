@@ -9,7 +9,7 @@ import attrs
 from torch import Tensor, nn
 
 from paceline.algorithms.base import Algorithm
-from paceline.settings import BehaviorSettings, SACHyperparameters
+from paceline.settings import BehaviorSettings, PPOHyperparameters, SACHyperparameters
 from paceline_envs.errors import PacelineError
 from paceline_envs.specs import BehaviorSpec
 
@@ -28,19 +28,21 @@ SHAPING_KEYS = {
     "use_actions",
     "use_vail",
 }
-# These shape SAC's critics too, but a recipe turns them on unasked, so they must not stop a resume.
+# These shape the critics too, but a recipe turns them on unasked, so they must not stop a resume.
 CRITIC_KEYS = ("critic_layer_norm", "normalize_critic_inputs")
+# A checkpoint without these parts did not use them, and their fresh values say the same.
+NEUTRAL_PARTS = ("scale", "steering")
 
 
 def with_stored_critics(settings: BehaviorSettings, state: Mapping[str, Any], behavior: str) -> BehaviorSettings:
     """The settings under which a checkpoint's critics mean what they did. A key that it lacks was off."""
     own, stored = settings.hyperparameters, state.get("settings", {}).get("hyperparameters", {})
-    if not isinstance(own, SACHyperparameters):
+    if not isinstance(own, PPOHyperparameters | SACHyperparameters):
         return settings
     kept = {key: stored.get(key, False) for key in CRITIC_KEYS if stored.get(key, False) != getattr(own, key)}
     if kept:
         values = " and ".join(f"{key}: {str(value).lower()}" for key, value in kept.items())
-        logger.warning("%s keeps %s, as its critics were trained. Only a new run can change that.", behavior, values)
+        logger.warning("%s keeps %s, as in its checkpoint. Only training from scratch changes that.", behavior, values)
     return attrs.evolve(settings, hyperparameters=attrs.evolve(own, **kept))
 
 
@@ -73,7 +75,7 @@ def initialize(algorithm: Algorithm, state: Mapping[str, Any], path: Path) -> No
     for name, part in algorithm.parts().items():
         stored, own = state["algorithm"].get(name), part.state_dict()
         if stored is None:
-            skipped += [name] * bool(own)
+            skipped += [name] * bool(own and name not in NEUTRAL_PARTS)
         elif isinstance(part, nn.Module):
             fitting = {key: stored[key] for key in own if key in stored and stored[key].shape == own[key].shape}
             skipped += [f"{name}.{key}" for key in own if key not in fitting]

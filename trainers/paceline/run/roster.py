@@ -4,6 +4,7 @@ import itertools
 import logging
 import threading
 from collections.abc import Iterable
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -109,6 +110,9 @@ class Roster:
     def _build(self, name: str, spec: BehaviorSpec) -> None:
         settings, start = self.settings.for_behavior(name), self.settings.checkpoint_settings
         state = self.checkpoints.load(name) if start.resume else None
+        donor = initial_checkpoint(self.settings, name) if state is None else None
+        if donor:
+            state = read_checkpoint(donor)
         if state is not None:
             settings = with_stored_critics(settings, state, name)
         local_workers = 0 if self.settings.env_settings.ray else len(self.fleet.plans)
@@ -117,7 +121,7 @@ class Roster:
         algorithm = algorithm_class(settings.trainer_type)(spec, settings, tuning)
         algorithm.stopping = self.stopping
         learner = Learner(name, algorithm, self.statistics, self.versions, start.inference)
-        state = self._load(learner, state)
+        state = self._load(learner, state, donor)
         if settings.self_play:
             self.league.benches[name] = Bench(learner)
             if state and state.get("self_play"):
@@ -129,9 +133,13 @@ class Roster:
         learner.show(self.curriculum.gauges())
         self.folder.write_configuration(self.settings)
 
-    def _load(self, learner: Learner, state: dict[str, Any] | None) -> dict[str, Any] | None:
+    def _load(self, learner: Learner, state: dict[str, Any] | None, donor: Path | None) -> dict[str, Any] | None:
         """Give a new learner its starting weights. Returns the checkpoint that it resumes from, in our form."""
         name, algorithm, start = learner.name, learner.algorithm, self.settings.checkpoint_settings
+        if state is not None and donor:
+            logger.info("Initializing %s from %s.", name, donor)
+            initialize(algorithm, as_ours(state, donor, algorithm), donor)
+            return None
         if state is not None:
             state = as_ours(state, self.folder.behavior_folder(name) / LATEST, algorithm)
             restore(algorithm, state, name)
@@ -140,9 +148,6 @@ class Roster:
             algorithm.resume(learner.step, self.checkpoints.load_replay(name) if keeps_replay else None)
             torch.manual_seed(self.settings.env_settings.seed + learner.step)
             logger.info("Resuming training from step %d.", learner.step)
-        elif path := initial_checkpoint(self.settings, name):
-            logger.info("Initializing %s from %s.", name, path)
-            initialize(algorithm, as_ours(read_checkpoint(path), path, algorithm), path)
         elif start.resume:
             logger.warning("This run has no checkpoint of %s, so it starts at step 0.", name)
         elif start.inference:

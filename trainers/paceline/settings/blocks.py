@@ -14,7 +14,7 @@ from paceline.settings.hyperparameters import HYPERPARAMETERS
 from paceline.settings.names import nearest
 from paceline.settings.plugins import plugin_names
 from paceline.settings.problems import Block, Place, Problems, located
-from paceline.settings.recipes import RECIPES
+from paceline.settings.recipes import RECIPES, fit_to_buffer
 from paceline_envs.errors import PacelineError
 
 MAX_KEYS_READ = 100_000  # default_settings counts once for each behaviour
@@ -193,12 +193,14 @@ class BlockReader:
                 block, behavior.BehaviorSettings, {"trainer_type": "ppo", "hyperparameters": attrs.NOTHING}
             )
         recipe = RECIPES.get(str(block.get("recipe")).strip().lower(), {}).get(name, {})
+        chosen = set(block.inner("hyperparameters"))
         block = block.over(located(recipe, block.at("recipe")))
         if isinstance(block.get("hyperparameters"), Block | None):
             # The defaults may have been written for another algorithm.
             wanted = keys_of(kind).keys() | written.inner("hyperparameters").keys()
             block["hyperparameters"] = block.inner("hyperparameters").only(wanted)
         given = {"trainer_type": name, "hyperparameters": self.read(block, "hyperparameters", kind)}
+        fit_to_buffer(given["hyperparameters"], chosen)
         return self.block(block, behavior.BehaviorSettings, given)
 
     def trainer_type(self, value: Any) -> str:

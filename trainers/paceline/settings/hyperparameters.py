@@ -32,11 +32,16 @@ class OnPolicyHyperparameters:
     sample_reuse: int = setting(1, "Updates that each step takes part in.", low=1)
     target_kl: float | None = setting(None, "Scale the learning rate to move the policy this far per update.", above=0)
     max_gradient_norm: float | None = setting(None, "Shorten any gradient that is longer than this.", above=0)
+    normalize_values: bool = setting(False, "Let the critic learn values scaled by their running mean and deviation.")
 
 
 @define(kw_only=True)
 class PPOHyperparameters(OnPolicyHyperparameters):
     shared_critic: bool = setting(False, "Let the critic use the actor's layers. Saves time with cameras.")
+    critic_layer_norm: bool = setting(False, "Normalise the critic's layers. No effect with `shared_critic`.")
+    normalize_critic_inputs: bool = setting(
+        False, "Give the critic scaled observations even without `normalize`. No effect with `shared_critic`."
+    )
 
 
 @define(kw_only=True)

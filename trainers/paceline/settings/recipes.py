@@ -1,9 +1,21 @@
 """Named sets of defaults. Each is a behaviour block per `trainer_type`, and any key that a config writes beats it."""
 
+from collections.abc import Collection
 from typing import Any
 
+from paceline.settings.hyperparameters import OnPolicyHyperparameters
+
+LEAST_STEPS_PER_UPDATE = 256  # on fewer, an update follows noise
+
 # Only keys that ML-Agents lacks, so that the recipe also acts on a config that spells out all of its own.
-_ON_POLICY = {"updates_per_buffer": 8, "sample_reuse": 3, "target_kl": 0.01, "max_gradient_norm": 0.5}
+_POCA = {
+    "updates_per_buffer": 8,
+    "sample_reuse": 3,
+    "target_kl": 0.01,
+    "max_gradient_norm": 0.5,
+    "normalize_values": True,
+}
+_PPO = _POCA | {"critic_layer_norm": True, "normalize_critic_inputs": True}
 _SAC = {
     "gradient_steps": 2,
     "n_step": 2,
@@ -17,8 +29,15 @@ _SAC = {
 
 RECIPES: dict[str, dict[str, dict[str, Any]]] = {
     "efficient": {
-        "ppo": {"hyperparameters": _ON_POLICY},
-        "poca": {"hyperparameters": _ON_POLICY},
+        "ppo": {"hyperparameters": _PPO},
+        "poca": {"hyperparameters": _POCA},
         "sac": {"hyperparameters": _SAC},
     },
 }
+
+
+def fit_to_buffer(hyperparameters: Any, written: Collection[str]) -> None:
+    """A recipe divides a small buffer into fewer updates."""
+    if isinstance(hyperparameters, OnPolicyHyperparameters) and "updates_per_buffer" not in written:
+        most = max(1, hyperparameters.buffer_size // LEAST_STEPS_PER_UPDATE)
+        hyperparameters.updates_per_buffer = min(hyperparameters.updates_per_buffer, most)

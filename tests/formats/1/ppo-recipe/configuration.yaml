@@ -1,0 +1,97 @@
+default_settings: null
+behaviors:
+  Ball:
+    trainer_type: ppo
+    recipe: efficient
+    hyperparameters:
+      batch_size: 64
+      buffer_size: 256
+      learning_rate: 0.0003
+      beta: 0.005
+      epsilon: 0.2
+      lambd: 0.95
+      num_epoch: 3
+      learning_rate_schedule: linear
+      beta_schedule: linear
+      epsilon_schedule: linear
+      clip_value_loss: false
+      updates_per_buffer: 1
+      sample_reuse: 3
+      target_kl: 0.01
+      max_gradient_norm: 0.5
+      normalize_values: true
+      shared_critic: false
+      critic_layer_norm: true
+      normalize_critic_inputs: true
+    network_settings:
+      normalize: false
+      hidden_units: 4
+      num_layers: 1
+      vis_encode_type: simple
+      memory: null
+      goal_conditioning_type: hyper
+      deterministic: false
+    reward_signals:
+      extrinsic:
+        gamma: 0.99
+        strength: 1.0
+        network_settings:
+          normalize: false
+          hidden_units: 128
+          num_layers: 2
+          vis_encode_type: simple
+          memory: null
+          goal_conditioning_type: hyper
+          deterministic: false
+    max_steps: 600
+    time_horizon: 8
+    summary_freq: 50000
+    checkpoint_interval: 500000
+    keep_checkpoints: 1
+    even_checkpoints: false
+    init_path: null
+    threaded: true
+    self_play: null
+    behavioral_cloning: null
+    evaluation: null
+env_settings:
+  env_path: builtin:ball
+  env_args: null
+  base_port: 5005
+  num_envs: 1
+  num_areas: 1
+  timeout_wait: 60
+  seed: 1
+  max_lifetime_restarts: 10
+  restarts_rate_limit_n: 1
+  restarts_rate_limit_period_s: 60
+  bind: null
+  attach: 0
+  ray: null
+  float_image_order: auto
+  in_process: false
+engine_settings:
+  width: 84
+  height: 84
+  quality_level: 5
+  time_scale: 20.0
+  target_frame_rate: -1
+  capture_frame_rate: 60
+  no_graphics: false
+  no_graphics_monitor: false
+environment_parameters: {}
+checkpoint_settings:
+  run_id: ppo-recipe
+  results_dir: results
+  resume: false
+  force: false
+  initialize_from: null
+  inference: false
+  load_model: false
+  train_model: false
+torch_settings:
+  device: null
+  reduced_precision: true
+  capture: true
+  threads: null
+debug: false
