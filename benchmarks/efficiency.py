@@ -3,7 +3,7 @@
 A run's figure is the step of its first exported model that gets 90% of the way from random play to the best known
 score. Runs are appended to a JSON-lines file, and those already there are not repeated.
 
-    pip install "gymnasium[mujoco]" matplotlib
+    pip install "gymnasium[box2d,mujoco]" matplotlib
     python -m benchmarks.efficiency results.jsonl --plot curves.png
 """
 
@@ -11,6 +11,7 @@ import argparse
 import json
 import logging
 import multiprocessing
+import statistics
 import tempfile
 from collections import defaultdict
 from contextlib import closing
@@ -30,6 +31,7 @@ CONFIGS = Path(__file__).resolve().parent.parent / "config"
 ARMS: dict[str, dict[str, Any]] = {"baseline": {}, "recipe": {"recipe": "efficient"}}
 CHECKPOINTS = 120
 SPACING = 1.1  # models are scored at steps at least this factor apart
+FINAL_FACTOR = 3  # the last model plays this many times the task's episodes
 
 
 class Task(NamedTuple):
@@ -37,25 +39,34 @@ class Task(NamedTuple):
     algorithm: str
     steps: int  # the run is stopped here; schedules still follow the config's max_steps
     random: float
-    best: float
+    best: float  # for Hopper and HalfCheetah, what CleanRL reports for its PPO
     episodes: int
     held_out: bool = False  # never run while the recipe was being chosen
+
+    @property
+    def mark(self) -> float:
+        return self.random + 0.9 * (self.best - self.random)
 
 
 TASKS = {
     "ball": Task("ball.yaml", "ppo", 140_000, 0, 100, 24),
-    "rays": Task("rays.yaml", "ppo", 70_000, 0, 4.9, 96),
+    "rays": Task("rays.yaml", "ppo", 90_000, 0, 4.9, 96),
     "hallway": Task("hallway.yaml", "ppo", 15_000, 0, 1, 320),
+    "camera": Task("camera.yaml", "ppo", 60_000, 0, 0.97, 160),
     "CartPole": Task("CartPole-v1", "ppo", 300_000, 22, 500, 16),
     "Pendulum": Task("Pendulum-v1", "ppo", 300_000, -1200, -150, 32),
+    "HalfCheetah": Task("HalfCheetah-v5", "ppo", 500_000, -280, 1440, 4),
     "squad": Task("squad.yaml", "poca", 60_000, 0.125, 1, 480, held_out=True),
     "Acrobot": Task("Acrobot-v1", "ppo", 300_000, -500, -80, 16, held_out=True),
+    "LunarLander": Task("LunarLander-v3", "ppo", 500_000, -180, 280, 12, held_out=True),
+    "Hopper": Task("Hopper-v5", "ppo", 500_000, 18, 2380, 8, held_out=True),
     "ball-sac": Task("ball-sac.yaml", "sac", 60_000, 0, 100, 24),
-    "rays-sac": Task("rays-sac.yaml", "sac", 25_000, 0, 4.9, 96),
-    "Pendulum-sac": Task("Pendulum-v1", "sac", 8_000, -1200, -150, 32),
-    "CartPole-sac": Task("CartPole-v1", "sac", 15_000, 22, 500, 16),
-    "Acrobot-sac": Task("Acrobot-v1", "sac", 15_000, -500, -80, 16, held_out=True),
-    "InvertedPendulum-sac": Task("InvertedPendulum-v5", "sac", 15_000, 5, 1000, 8, held_out=True),
+    "rays-sac": Task("rays-sac.yaml", "sac", 30_000, 0, 4.9, 96),
+    "Pendulum-sac": Task("Pendulum-v1", "sac", 10_000, -1200, -150, 32),
+    "CartPole-sac": Task("CartPole-v1", "sac", 20_000, 22, 500, 16),
+    "Acrobot-sac": Task("Acrobot-v1", "sac", 30_000, -500, -80, 16, held_out=True),
+    "InvertedPendulum-sac": Task("InvertedPendulum-v5", "sac", 30_000, 5, 1000, 8, held_out=True),
+    "LunarLander-sac": Task("LunarLanderContinuous-v3", "sac", 60_000, -200, 280, 12, held_out=True),
 }
 
 
@@ -70,13 +81,26 @@ def baseline(task: Task) -> tuple[dict[str, Any], dict[str, Any]]:
     return block, {"env_path": f"gym:{task.source}", "num_areas": 8 if task.algorithm == "ppo" else 1}
 
 
-def score(model: Path, task: Task, env_path: str) -> float:
-    areas = task.episodes if env_path.startswith("gym:") else 2
+def configured(task: Task, arm: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The baseline under one arm, set to keep many models."""
+    block, env = baseline(task)
+    interval = task.steps // CHECKPOINTS
+    often = {"summary_freq": 4 * interval, "checkpoint_interval": interval, "keep_checkpoints": 0}
+    return block | ARMS[arm] | often, env
+
+
+def exported_models(results: Path) -> dict[int, Path]:
+    """By step, in order."""
+    return dict(sorted((int(path.stem.rpartition("-")[2]), path) for path in results.glob("*/*/*.onnx")))
+
+
+def score(model: Path, episodes: int, env_path: str) -> float:
+    areas = episodes if env_path.startswith("gym:") else 2
     with closing(open_env(EnvOptions(env_path, seed=12345, num_areas=areas))) as env:
         env.reset()
         request = env.receive(60)
         assert request
-        (result,) = play(env, {request[0].behavior: Policy(model, seed=0)}, task.episodes).values()
+        (result,) = play(env, {request[0].behavior: Policy(model, seed=0)}, episodes).values()
     return float(np.mean(result.group_returns or result.returns))
 
 
@@ -84,22 +108,22 @@ def run(job: tuple[str, str, int, bool]) -> dict[str, Any]:
     """A whole run goes on to the task's budget, and any other stops once it has reached the mark."""
     name, arm, seed, whole = job
     task = TASKS[name]
-    block, env = baseline(task)
-    interval = task.steps // CHECKPOINTS
-    block |= ARMS[arm] | {"summary_freq": 4 * interval, "checkpoint_interval": interval, "keep_checkpoints": 0}
+    block, env = configured(task, arm)
     curve: list[tuple[int, float]] = []
     logging.disable(logging.WARNING)
 
     def score_new_models(last_too: bool) -> None:
-        models = {int(path.stem.rpartition("-")[2]): path for path in Path(folder).glob("*/*/*.onnx")}
-        for step in sorted(models):
+        models = exported_models(Path(folder))
+        for step in models:
             spacing = 2 if first_reached(curve, task) else SPACING
             if not curve or step >= curve[-1][0] * spacing or (last_too and step == max(models) > curve[-1][0]):
-                curve.append((step, score(models[step], task, env["env_path"])))
+                episodes = task.episodes * (FINAL_FACTOR if last_too and whole and step == max(models) else 1)
+                curve.append((step, score(models[step], episodes, env["env_path"])))
 
     def should_stop(progress: paceline.Progress) -> bool:
         score_new_models(last_too=False)
-        return progress.step >= CHECKPOINTS * interval or (not whole and first_reached(curve, task) is not None)
+        spent = progress.step >= CHECKPOINTS * block["checkpoint_interval"]
+        return spent or (not whole and first_reached(curve, task) is not None)
 
     with tempfile.TemporaryDirectory() as folder:
         config = {"default_settings": block, "env_settings": env | {"seed": seed}}
@@ -109,7 +133,7 @@ def run(job: tuple[str, str, int, bool]) -> dict[str, Any]:
 
 
 def first_reached(curve: list[tuple[int, float]], task: Task) -> int | None:
-    return next((step for step, value in curve if value >= task.random + 0.9 * (task.best - task.random)), None)
+    return next((step for step, value in curve if value >= task.mark), None)
 
 
 def interquartile_mean(values: np.ndarray) -> np.ndarray:
@@ -127,8 +151,8 @@ def with_interval(values: list[float]) -> tuple[float, float, float]:
 
 def table(runs: dict[str, dict[str, list[Any]]]) -> str:
     """A run that never reaches the mark counts as its whole budget, and the figure is then a lower bound."""
-    lines = ["| Task | Baseline steps | Recipe steps | Ratio | Final score, baseline | Final score, recipe |"]
-    lines.append("|---" * 6 + "|")
+    head = ["Task", "Seeds (whole)", "Baseline steps", "Recipe steps", "Ratio", "Baseline's end", "Recipe's end"]
+    lines = [head, ["---"] * len(head)]
     ratios = defaultdict(list)
     for name, task in TASKS.items():
         if not all(runs[name][arm] for arm in ARMS):
@@ -137,18 +161,19 @@ def table(runs: dict[str, dict[str, list[Any]]]) -> str:
         for arm in ARMS:
             reached = [first_reached(each["curve"], task) for each in runs[name][arm]]
             mean, low, high = with_interval([step or task.steps for step in reached])
-            missed = f", {reached.count(None)} of {len(reached)} never" * (None in reached)
+            missed = f", {reached.count(None)} never" * (None in reached)
             cells.append(f"{mean / 1000:.1f}k ({low / 1000:.1f}-{high / 1000:.1f}{missed})")
             means.append(mean)
             ends = [each["curve"][-1][1] for each in runs[name][arm] if each["whole"]]
             finals.append(f"{interquartile_mean(np.array(ends)):.4g}" if ends else "")
-        ratios["SAC" if task.algorithm == "sac" else "PPO and POCA", task.held_out].append(means[0] / means[1])
-        label = name + ", held out" * task.held_out
-        lines.append(f"| {' | '.join([label, *cells, f'{means[0] / means[1]:.1f}×', *finals])} |")
-    for (family, held_out), values in ratios.items():
-        label = f"**{family}, {'held out' if held_out else 'tuning tasks'}**"
-        lines.append(f"| {label} | | | **{np.exp(np.mean(np.log(values))):.1f}×** | | |")
-    return "\n".join(lines)
+        family, ratio = "SAC" if task.algorithm == "sac" else "PPO and POCA", means[0] / means[1]
+        for group in ("all", "held out" if task.held_out else "tuning tasks"):
+            ratios[f"{family}, {group}"].append(ratio)
+        seeds = f"{len(reached)} ({len(ends)})"
+        lines.append([name + ", held out" * task.held_out, seeds, *cells, f"{ratio:.1f}×", *finals])
+    for label, values in ratios.items():
+        lines.append([f"**{label}**", "", "", "", f"**{statistics.geometric_mean(values):.1f}×**", "", ""])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def plot(runs: dict[str, dict[str, list[Any]]], path: Path) -> None:
@@ -164,7 +189,7 @@ def plot(runs: dict[str, dict[str, list[Any]]], path: Path) -> None:
             scores = np.array([np.interp(steps, *zip(*each["curve"])) for each in runs[name][arm]]).T
             axes.semilogx(steps, interquartile_mean(scores), label=arm)
             axes.fill_between(steps, scores.min(1), scores.max(1), alpha=0.2, linewidth=0)
-        axes.axhline(task.random + 0.9 * (task.best - task.random), color="grey", linestyle=":")
+        axes.axhline(task.mark, color="grey", linestyle=":")
         axes.set_title(name + ", held out" * task.held_out, fontsize=10)
     figure.axes[0].legend()
     figure.supxlabel("steps")
