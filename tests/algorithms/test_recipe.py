@@ -46,9 +46,37 @@ def test_reused_trajectories_start_from_the_memory_before_them():
 @pytest.mark.parametrize(("kl", "scheduled", "factor"), [(0.0064, 1, 1.25), (1e-6, 1, 2), (9, 1, 0.5), (0.005, 0.5, 1)])
 def test_steering_by_hand(kl, scheduled, factor):
     steering = Steering(0.01)
-    assert steering.rate(scheduled, 1) == scheduled
+    assert steering.rate(scheduled, 1, 3.0) == scheduled
     steering.observe(kl)
-    assert steering.rate(scheduled, 1) == approx(factor * scheduled)
+    assert steering.rate(scheduled, 1, 3.0) == approx(factor * scheduled)
+
+
+def test_steps_shrink_when_advantages_fall_quiet():
+    steering = Steering(0.01)
+    assert [steering.rate(1, 1, variance) for variance in (99, 99)] == [1, 1]
+    # The usual variance is (99 + 99 + 2) / 3, and 2 is 6% of half of that.
+    assert steering.rate(1, 1, 2) == approx(0.06**0.5) and steering.wanted_kl == approx(0.0006)
+    assert steering.rate(1, 1, 99) == 1 and steering.wanted_kl == 0.01
+
+
+@pytest.mark.parametrize("freak", [1e12, float("inf"), float("nan"), 0.0])
+def test_one_freak_update_does_not_slow_the_next(freak):
+    steering = Steering(0.01)
+    assert {steering.rate(1, 1, variance) for variance in [1.0] * 20 + [freak, 1.0]} == {1}
+
+
+def test_steering_recovers_from_smaller_rewards():
+    steering = Steering(0.01)
+    rates = [steering.rate(1, 1, variance) for variance in [100.0] * 20_000 + [1.0] * 5000]
+    assert rates[20_000] < 0.15 and rates[-1] == 1
+
+
+def test_steering_resumes_with_or_without_a_usual_variance():
+    before, resumed, older = Steering(0.01), Steering(0.01), Steering(0.01)
+    before.rate(1, 1, 99)
+    resumed.load_state_dict(before.state_dict())
+    older.load_state_dict({"factor": 2.0})
+    assert resumed.rate(1, 1, 1) == approx(0.2) and older.rate(1, 1, 1) == 2
 
 
 def test_refitting_the_value_scale_changes_no_value():

@@ -64,7 +64,7 @@ class PPO(Algorithm):
         self.valuation = Valuation(self.estimate, memory_size, self.sequence_length, tuning)
         self.buffer = UpdateBuffer(self.hyperparameters.buffer_size, self.sequence_length)
         self.epsilon, self.beta = torch.zeros((), device=self.device), torch.zeros((), device=self.device)
-        self.longest, self.updates = 1, 0
+        self.rate, self.longest, self.updates = own.learning_rate, 1, 0
 
     def build_critic(self) -> tuple[nn.Module, int]:
         """The network, and the size of its memory."""
@@ -110,15 +110,19 @@ class PPO(Algorithm):
 
     def follow_schedules(self, step: int) -> None:
         settings, end = self.hyperparameters, self.settings.max_steps
-        rate = scheduled(settings.learning_rate_schedule, settings.learning_rate, 1e-10, step, end)
+        self.rate = scheduled(settings.learning_rate_schedule, settings.learning_rate, 1e-10, step, end)
         epsilon = scheduled(settings.epsilon_schedule, settings.epsilon, 0.1, step, end)
         beta = scheduled(settings.beta_schedule, settings.beta, 1e-5, step, end)
-        if self.steering:
-            rate = self.steering.rate(rate, settings.learning_rate)
-        self.optimizer.learning_rate = rate
         self.epsilon.fill_(epsilon)
         self.beta.fill_(beta)
-        self.record({"Policy/Learning Rate": rate, "Policy/Epsilon": epsilon, "Policy/Beta": beta})
+        self.record({"Policy/Epsilon": epsilon, "Policy/Beta": beta})
+
+    def set_learning_rate(self, advantages: Tensor) -> None:
+        rate = self.rate
+        if self.steering:
+            rate = self.steering.rate(rate, self.hyperparameters.learning_rate, float(advantages.var(correction=0)))
+        self.optimizer.learning_rate = rate
+        self.record({"Policy/Learning Rate": rate})
 
     def update(self, data: Experience, finished: int) -> None:
         rows, is_step = data.rows, data.is_step.to(self.device)
@@ -129,9 +133,10 @@ class PPO(Algorithm):
         returns = values + losses.generalized_advantages(
             data.rewards, values, self.discounts(rows.done), is_step, self.hyperparameters.lambd
         )
-        advantages = losses.standardized((returns - self.baselines(estimates)).mean(1), is_step)
+        advantages = (returns - self.baselines(estimates)).mean(1)
+        self.set_learning_rate(advantages[is_step])
         anchor = self.current_log_probs(rows, sequences, real)
-        advantages = advantages[:, None] * losses.lag_weights(anchor, rows.log_probs)
+        advantages = losses.standardized(advantages, is_step)[:, None] * losses.lag_weights(anchor, rows.log_probs)
         if self.hyperparameters.normalize_values:
             self.scale.fit(returns[is_step], [self.critic if self.shared_critic else self.critic.heads])
         targets, outputs = self.scale.to_outputs(returns), self.scale.to_outputs(estimates)

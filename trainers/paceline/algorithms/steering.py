@@ -1,20 +1,38 @@
-"""A learning rate steered by how far updates move the policy, an idea from rsl_rl."""
+"""A learning rate steered by how far updates move the policy, an idea from rsl_rl.
+
+Once a task is solved, its advantages are noise, which standardising blows up to full size. Moving the policy as far as
+ever on those unlearns the task, so steps shrink when advantages vary much less than is usual for the run.
+"""
 
 import math
 from collections.abc import Mapping
 
 LEAST_FACTOR, GREATEST_FACTOR = 0.25, 20.0
+QUIET = 0.5  # steps shrink below this share of the usual variance
+# A run recovers from a change in the rewards' size within a few times this many updates, and ignores a freak reward.
+MEMORY_UPDATES, GREATEST_SURPRISE = 1000, 10
 
 
 class Steering:
     def __init__(self, target_kl: float) -> None:
         self.target_kl = self.wanted_kl = target_kl
         self.factor = 1.0
+        self.usual_variance, self.updates = 0.0, 0.0
 
-    def rate(self, scheduled: float, initial: float) -> float:
+    def rate(self, scheduled: float, initial: float, advantage_variance: float) -> float:
         """The target fades with the schedule, or steering would undo it."""
-        self.wanted_kl = self.target_kl * scheduled / initial if initial else 0.0
-        return self.factor * scheduled
+        signal = self.signal(advantage_variance)
+        self.wanted_kl = self.target_kl * signal * scheduled / initial if initial else 0.0
+        return self.factor * math.sqrt(signal) * scheduled
+
+    def signal(self, variance: float) -> float:
+        """From 1 while there is much to learn, down to 0."""
+        if not 0 < variance < math.inf:
+            return 1.0
+        self.updates = min(self.updates + 1, MEMORY_UPDATES)
+        counted = min(variance, GREATEST_SURPRISE * self.usual_variance or variance)
+        self.usual_variance += (counted - self.usual_variance) / self.updates
+        return min(1.0, variance / (QUIET * self.usual_variance))
 
     def observe(self, kl: float) -> None:
         if math.isfinite(kl):
@@ -23,7 +41,8 @@ class Steering:
             self.factor = min(max(self.factor * change, LEAST_FACTOR), GREATEST_FACTOR)
 
     def state_dict(self) -> dict[str, float]:
-        return {"factor": self.factor}
+        return {"factor": self.factor, "usual_variance": self.usual_variance, "updates": self.updates}
 
     def load_state_dict(self, state: Mapping[str, float]) -> None:
         self.factor = state["factor"]
+        self.usual_variance, self.updates = state.get("usual_variance", 0.0), state.get("updates", 0.0)

@@ -31,7 +31,7 @@ SHAPING_KEYS = {
 # These shape the critics too, but a recipe turns them on unasked, so they must not stop a resume.
 CRITIC_KEYS = ("critic_layer_norm", "normalize_critic_inputs")
 # A checkpoint without these parts did not use them, and their fresh values say the same.
-NEUTRAL_PARTS = ("scale", "steering")
+NEUTRAL_PARTS = ("scale",)
 
 
 def with_stored_critics(settings: BehaviorSettings, state: Mapping[str, Any], behavior: str) -> BehaviorSettings:
@@ -73,6 +73,8 @@ def initialize(algorithm: Algorithm, state: Mapping[str, Any], path: Path) -> No
     skipped: list[str] = []
     optimizers = {}
     for name, part in algorithm.parts().items():
+        if name == "steering":  # what was usual in the old task says nothing of the new one
+            continue
         stored, own = state["algorithm"].get(name), part.state_dict()
         if stored is None:
             skipped += [name] * bool(own and name not in NEUTRAL_PARTS)
