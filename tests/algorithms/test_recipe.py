@@ -151,6 +151,14 @@ def test_the_factors_multiply_what_the_user_wrote():
     assert share_followed(build("sac", recipe="efficient", hyperparameters={"tau": 0.5})) == 1
 
 
+@pytest.mark.parametrize(("step", "rate"), [(1251, 0.002), (2501, 0.001), (90_000, 0.001)])
+def test_the_higher_rate_fades_to_the_written_one(step, rate):
+    sac = build("sac", recipe="efficient", hyperparameters={"batch_size": 4, "learning_rate": 0.001})
+    sac.resume(step, None)
+    sac.learn(digest(sac, Script().episode(4)), step)
+    assert sac.actor_optimizer.learning_rate == approx(rate)
+
+
 def share_followed(sac):
     sac.value.heads.bias.data.fill_(1)
     sac.target.heads.bias.data.fill_(0)
@@ -198,3 +206,11 @@ def test_the_recipe_can_be_added_to_trained_weights_or_removed(was_on, start, tr
     assert settings["normalize_values"] != was_on
     assert f"Ball keeps critic_layer_norm: {str(was_on).lower()} and" in caplog.text
     assert "afresh" not in caplog.text
+
+
+def test_steering_carries_over_to_a_resumed_run_but_not_to_a_new_one(tmp_path):
+    def updates(steps, **start):
+        return train(tmp_path, "ppo", "efficient", steps, **start)["algorithm"]["steering"]["updates"]
+
+    first = updates(3000)
+    assert updates(6000, resume=True) > first >= updates(3000, run_id="next", initialize_from="first") > 0

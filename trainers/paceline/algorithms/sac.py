@@ -29,6 +29,7 @@ from paceline_envs.specs import ActionSpec, BehaviorSpec
 logger = logging.getLogger(__name__)
 
 UPDATES_PER_REPORT = 32  # and so per published policy
+HEAD_START = 5000  # gradient steps until `learning_rate_factor` has faded; kept up, it can unlearn a solved task
 
 Batch = TypeVar("Batch")
 
@@ -113,8 +114,8 @@ class SAC(Algorithm):
         if self.buffer.size < settings.batch_size:
             return False
         step = min(step, self.settings.max_steps)
-        first_rate = settings.learning_rate * settings.learning_rate_factor
-        rate = scheduled(settings.learning_rate_schedule, first_rate, 1e-10, step, self.settings.max_steps)
+        rate = scheduled(settings.learning_rate_schedule, settings.learning_rate, 1e-10, step, self.settings.max_steps)
+        rate *= 1 + (settings.learning_rate_factor - 1) * max(0.0, 1 - self.updates / HEAD_START)
         for optimizer in self.optimizers:
             optimizer.learning_rate = rate
         # A branch that is hurried to its low target entropy can stop exploring before it has found the reward.
