@@ -41,7 +41,7 @@ class Task(NamedTuple):
     random: float
     best: float  # for Hopper and HalfCheetah, what CleanRL reports for its PPO
     episodes: int
-    held_out: bool = False  # never run while the recipe was being chosen
+    held_out: bool = False  # the recipe was not tuned on it
 
     @property
     def mark(self) -> float:
