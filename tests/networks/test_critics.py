@@ -50,7 +50,7 @@ def test_a_critic_fits_a_constant(layer_norm):
 def test_layer_norm_bounds_the_values_of_far_inputs():
     critic = Critic([vector(3)], NetworkSettings(hidden_units=16), 1, Normalizers([], False), layer_norm=True)
     rows = torch.randn(4, 3)
-    assert_close(critic([rows * 1e4])[0], critic([rows * 1e2])[0])
+    assert_close(critic([rows * 1e10])[0], critic([rows * 1e8])[0])  # so far out that the first bias is nothing
 
 
 def test_a_critic_reads_the_normaliser_it_is_given():
