@@ -134,12 +134,12 @@ def test_a_replay_buffer_of_one_minibatch_still_learns():
     assert sac.learn(digest(sac, script), 10)
 
 
-@pytest.mark.parametrize(("branches", "rate"), [((), 0.003), ((2,), 0.0009)])
-def test_only_continuous_behaviours_hurry_their_entropy_weight(branches, rate):
+@pytest.mark.parametrize(("branches", "rates"), [((), (0.003, 0.0009)), ((2,), (0.0003, 0.0003))])
+def test_only_continuous_behaviours_hurry(branches, rates):
     spec = spec_with(1, branches)
     sac = build("sac", spec, recipe="efficient", hyperparameters={"batch_size": 4})
     sac.learn(digest(sac, Script(spec=spec).episode(4)), 4)
-    assert sac.entropy_optimizer.learning_rate == approx(rate)
+    assert (sac.entropy_optimizer.learning_rate, sac.actor_optimizer.learning_rate) == approx(rates)
 
 
 def test_the_factors_multiply_what_the_user_wrote():

@@ -115,11 +115,13 @@ class SAC(Algorithm):
             return False
         step = min(step, self.settings.max_steps)
         rate = scheduled(settings.learning_rate_schedule, settings.learning_rate, 1e-10, step, self.settings.max_steps)
-        rate *= 1 + (settings.learning_rate_factor - 1) * max(0.0, 1 - self.updates / HEAD_START)
+        # A hurried branch can settle on one choice before it has learned the task, and then never tries another.
+        may_hurry = not self.spec.actions.branches
+        if may_hurry:
+            rate *= 1 + (settings.learning_rate_factor - 1) * max(0.0, 1 - self.updates / HEAD_START)
         for optimizer in self.optimizers:
             optimizer.learning_rate = rate
-        # A branch that is hurried to its low target entropy can stop exploring before it has found the reward.
-        if settings.entropy_learning_rate is not None and not self.spec.actions.branches:
+        if may_hurry and settings.entropy_learning_rate is not None:
             self.entropy_optimizer.learning_rate = settings.entropy_learning_rate
 
         owed = settings.gradient_steps * self.owed(step, settings.steps_per_update) - self.updates

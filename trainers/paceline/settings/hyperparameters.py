@@ -71,7 +71,9 @@ class SACHyperparameters:
     critic_layer_norm: bool = setting(False, "Normalise the critics' layers, which steadies frequent updates.")
     normalize_critic_inputs: bool = setting(False, "Give the critics scaled observations even without `normalize`.")
     normalize_values: bool = setting(False, "Let the critics learn values scaled by their running mean and deviation.")
-    learning_rate_factor: float = setting(1.0, "Multiplies `learning_rate`, fading over 5,000 updates.", above=0)
+    learning_rate_factor: float = setting(
+        1.0, "Multiplies `learning_rate` if all actions are continuous, fading over 5,000 gradient steps.", above=0
+    )
     tau_factor: float = setting(1.0, "Multiplies `tau`, up to 1. Needs normalised critics.", above=0)
     entropy_learning_rate: float | None = setting(
         None, "The entropy weight's own rate, if all actions are continuous. Null means `learning_rate`.", low=0
