@@ -187,7 +187,7 @@ def train(folder, trainer_type, recipe, max_steps, **start):
     block = {"trainer_type": trainer_type, "recipe": recipe, "max_steps": max_steps, "time_horizon": 8}
     block |= {"hyperparameters": own, "network_settings": {"hidden_units": 4}}
     start = {"results_dir": str(folder), "run_id": "first"} | start
-    game = {"env_path": "builtin:ball", "in_process": True}
+    game = {"env_path": "builtin:ball", "in_process": True, "seed": 1}  # unseeded, update counts depend on timing
     paceline.train({"default_settings": block, "env_settings": game, "checkpoint_settings": start})
     return read_checkpoint(folder / start["run_id"] / "Ball" / "checkpoint.pt")
 
@@ -213,4 +213,5 @@ def test_steering_carries_over_to_a_resumed_run_but_not_to_a_new_one(tmp_path):
         return train(tmp_path, "ppo", "efficient", steps, **start)["algorithm"]["steering"]["updates"]
 
     first = updates(3000)
-    assert updates(6000, resume=True) > first >= updates(3000, run_id="next", initialize_from="first") > 0
+    # Both later runs are far shorter than the first, so only one that counts on from it can pass it.
+    assert updates(4000, resume=True) > first > updates(1000, run_id="next", initialize_from="first") > 0
