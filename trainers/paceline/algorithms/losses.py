@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from paceline.networks.layers import masked_mean
+from paceline.networks.distributions import ActionDistribution
+from paceline.networks.layers import masked_mean, split
 
 LARGEST_LAG_WEIGHT = 2.0
 
@@ -34,6 +35,13 @@ def clipped_policy_loss(ratios: Tensor, advantages: Tensor, epsilon: Tensor, rea
     """Each continuous value and each branch is a column, clipped on its own."""
     clipped = torch.minimum(torch.maximum(ratios, 1 - epsilon), 1 + epsilon)
     return -masked_mean(torch.minimum(ratios * advantages, clipped * advantages), real)
+
+
+def entropy_shortfall(policy: ActionDistribution, allowed: Tensor, share: Tensor, real: Tensor) -> Tensor:
+    """How far the branches' mean entropy is below `share` of what an even choice among allowed actions has."""
+    masks = split(allowed, [branch.shape[1] for branch in policy.logits])
+    gaps = [share * mask.sum(1).clamp(min=1).log() - entropy for mask, entropy in zip(masks, policy.branch_entropies())]
+    return masked_mean(sum(gaps[1:], gaps[0]), real).relu()
 
 
 def value_loss(values: Tensor, returns: Tensor, real: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Proximal Policy Optimization (Schulman et al. 2017), learning while the game plays on."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -25,6 +26,8 @@ from paceline_envs.specs import BehaviorSpec
 
 # In multiply-adds: the fixed cost of a gradient step, and what a learner gets done while a fast game decides once.
 STEP_OVERHEAD, WORK_PER_DECISION = 12_000_000, 2_500_000
+# An image encoder learns more slowly than the policy above it, which can settle on a poor choice in the meantime.
+FLOOR_WEIGHT, FLOOR_UPDATES = 0.15, 200
 
 
 class Steps(NamedTuple):
@@ -60,10 +63,13 @@ class PPO(Algorithm):
         )
         self.steering = Steering(own.target_kl) if own.target_kl else None
         self.steps_per_update = max(1, own.buffer_size // own.updates_per_buffer)
+        has_images = any(sensor.kind == "image" for sensor in spec.sensors)
+        self.epochs = own.num_epoch / (own.sample_reuse if has_images and own.spread_image_epochs else 1)
+        self.has_floor = bool(has_images and own.image_entropy_floor and spec.actions.branches)
         self.gradient_step = GradientStep(self.loss, [self.optimizer], tuning)
         self.valuation = Valuation(self.estimate, memory_size, self.sequence_length, tuning)
         self.buffer = UpdateBuffer(self.hyperparameters.buffer_size, self.sequence_length)
-        self.epsilon, self.beta = torch.zeros((), device=self.device), torch.zeros((), device=self.device)
+        self.epsilon, self.beta, self.floor = (torch.zeros((), device=self.device) for _ in range(3))
         self.rate, self.longest, self.updates = own.learning_rate, 1, 0
 
     def build_critic(self) -> tuple[nn.Module, int]:
@@ -86,7 +92,7 @@ class PPO(Algorithm):
     def pace(self, repeatable: bool) -> Pace:
         settings = self.hyperparameters
         # A repeatable run always waits out the lag before using a new policy, so a cheap update gets a short one.
-        work = settings.num_epoch * (step_work(self.spec, self.settings) + STEP_OVERHEAD) / settings.batch_size
+        work = self.epochs * (step_work(self.spec, self.settings) + STEP_OVERHEAD) / settings.batch_size
         share = min(1.0, settings.sample_reuse * work / WORK_PER_DECISION) if repeatable else 1.0
         return Pace(report_every=min(self.steps_per_update // 16, 512), lag=int(share * self.steps_per_update))
 
@@ -115,6 +121,8 @@ class PPO(Algorithm):
         beta = scheduled(settings.beta_schedule, settings.beta, 1e-5, step, end)
         self.epsilon.fill_(epsilon)
         self.beta.fill_(beta)
+        floor_end = min(end, FLOOR_UPDATES * self.steps_per_update)
+        self.floor.fill_(scheduled("linear", settings.image_entropy_floor, 0, step, floor_end))
         self.record({"Policy/Epsilon": epsilon, "Policy/Beta": beta})
 
     def set_learning_rate(self, advantages: Tensor) -> None:
@@ -167,6 +175,8 @@ class PPO(Algorithm):
         policy_loss = losses.clipped_policy_loss(ratios, steps.advantages, self.epsilon, real)
         critic_loss, statistics = self.critic_loss(batch, features)
         loss = policy_loss + 0.5 * critic_loss - self.beta * masked_mean(policy.entropy(), real)
+        if self.has_floor:
+            loss = loss + FLOOR_WEIGHT * losses.entropy_shortfall(policy, steps.allowed, self.floor, real)
         return [loss], statistics | {
             "Losses/Policy Loss": policy_loss.abs(),
             "Policy/Approximate KL": masked_mean(ratios - 1 - log_ratios, real),
@@ -207,8 +217,10 @@ class PPO(Algorithm):
     def minibatches(self, sequences: Tensor, real: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Rows, each sequence's first row, and the mask. What does not fill a last minibatch sits the epoch out."""
         size = self.sequences_per_minibatch
-        count = len(sequences) // size
-        for _ in range(self.hyperparameters.num_epoch if count else 0):
+        per_epoch = len(sequences) // size
+        left = math.ceil(self.epochs * per_epoch)
+        while count := min(left, per_epoch):
+            left -= count
             order = torch.randperm(len(sequences))[: count * size].to(self.device)
             chosen = sequences[order]
             for minibatch in zip(chosen.view(count, -1), chosen[:, 0].view(count, -1), real[order].view(count, -1)):

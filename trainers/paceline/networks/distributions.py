@@ -52,9 +52,12 @@ class ActionDistribution:
         chosen = [(one_hot * logs).sum(1, keepdim=True) for one_hot, logs in zip(one_hots, self.log_probabilities)]
         return concat(columns + chosen)
 
+    def branch_entropies(self) -> list[Tensor]:
+        return [-(branch * logs).sum(1) for branch, logs in zip(self.probabilities, self.log_probabilities)]
+
     def entropy(self) -> Tensor:
         """[N]: the continuous mean plus the sum over branches."""
-        parts = [-(branch * logs).sum(1) for branch, logs in zip(self.probabilities, self.log_probabilities)]
+        parts = self.branch_entropies()
         if self.gaussian is not None:
             parts.append(self.gaussian.entropy().expand(len(self.gaussian.mean)))
         return sum(parts[1:], parts[0])

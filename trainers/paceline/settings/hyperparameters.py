@@ -33,6 +33,15 @@ class OnPolicyHyperparameters:
     target_kl: float | None = setting(None, "Scale the learning rate to move the policy this far per update.", above=0)
     max_gradient_norm: float | None = setting(None, "Shorten any gradient that is longer than this.", above=0)
     normalize_values: bool = setting(False, "Let the critic learn values scaled by their running mean and deviation.")
+    spread_image_epochs: bool = setting(
+        False, "With image sensors, share `num_epoch` among a step's `sample_reuse` updates, to save time."
+    )
+    image_entropy_floor: float = setting(
+        0.0,
+        "With image sensors, hold discrete actions at this share of their greatest entropy, fading over 200 updates.",
+        low=0,
+        high=1,
+    )
 
 
 @define(kw_only=True)

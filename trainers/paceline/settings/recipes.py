@@ -14,6 +14,8 @@ _POCA = {
     "target_kl": 0.01,
     "max_gradient_norm": 0.5,
     "normalize_values": True,
+    "spread_image_epochs": True,
+    "image_entropy_floor": 0.5,
 }
 _PPO = _POCA | {"critic_layer_norm": True, "normalize_critic_inputs": True}
 _SAC = {
