@@ -17,28 +17,19 @@ from pathlib import Path
 import paceline
 from benchmarks.efficiency import ARMS, SPACING, TASKS, Task, configured, exported_models, score
 from benchmarks.race import words
-from paceline.run import tags
 from paceline_envs.scenes.player import write_build
 
 SCENES = [name for name, task in TASKS.items() if task.source.endswith(".yaml")]
-SURE_SUMMARIES = 2  # scoring would disturb the clock, so it waits until this many summaries in a row pass the mark
 
 
 def seconds_to_mark(task: Task, arm: str, player: list[str], folder: Path) -> tuple[float, bool]:
     """And whether it was reached. If not, the time is the whole run's."""
     block, env = configured(task, arm)
-    rewards: list[float] = []
-
-    def should_stop(progress: paceline.Progress) -> bool:
-        reward = progress.statistics.get(tags.GROUP_REWARD, progress.statistics.get(tags.REWARD))
-        rewards.extend([] if reward is None else [reward])
-        is_sure = len(rewards) >= SURE_SUMMARIES and min(rewards[-SURE_SUMMARIES:]) >= task.mark
-        return is_sure or progress.step >= task.steps
-
     arguments = ["--scene", env["env_path"].removeprefix("builtin:"), "--report", str(folder), *player]
     game = {"env_path": str(write_build(folder)), "env_args": arguments, "base_port": 0}
     config = {"default_settings": block, "env_settings": game, "checkpoint_settings": {"results_dir": str(folder)}}
-    paceline.train(config, callback=should_stop)
+    # Scoring would disturb the clock, so it waits until the task's budget is spent.
+    paceline.train(config, callback=lambda progress: progress.step >= task.steps)
 
     (report,) = (json.loads(path.read_text(encoding="utf-8")) for path in folder.glob("player-*.json"))
     scored = 0
