@@ -169,7 +169,7 @@ def test_timers_file(tmp_path):
         ((5, 1, 4), {"behaviors": {"A": {"threaded": False}}}, "threaded: false"),
         ((5, 1, 4), {"behaviors": {"A": {"trainer_type": "sac"}}}, "steps_per_update"),
         ((5, 1, 4), {"behaviors": {"A": {"trainer_type": "ppo"}}}, "num_epoch"),
-        ((5, 1, 4), {"behaviors": {"A": {"recipe": "efficient"}}}, "`sample_reuse: 1`"),
+        ((5, 1, 4), {"behaviors": {"A": {"recipe": "efficient"}}}, "num_epoch"),
     ],
 )
 def test_advice_fits_the_bottleneck(times, config, advice):

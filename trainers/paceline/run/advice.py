@@ -35,9 +35,7 @@ def _relieve_learner(settings: RunSettings) -> str:
     behaviors = settings.behaviors.values()
     if not all(behavior.threaded for behavior in behaviors):
         return "delete `threaded: false` from the config, so that the game plays on during updates."
-    if any(getattr(behavior.hyperparameters, "sample_reuse", 1) > 1 for behavior in behaviors):
-        change = "write `sample_reuse: 1` under hyperparameters, which means fewer gradient steps"
-    elif any(behavior.trainer_type == "sac" for behavior in behaviors):
+    if any(behavior.trainer_type == "sac" for behavior in behaviors):
         change = "raise steps_per_update, which means fewer updates"
     else:
         change = "lower num_epoch or raise batch_size, which means fewer gradient steps"
