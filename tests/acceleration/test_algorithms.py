@@ -29,6 +29,8 @@ CASES = {
     "ppo with a residual network": ("ppo", [IMAGE], DISCRETE, {"vis_encode_type": "resnet"}, False),
     "ppo with every teacher": ("ppo", [VECTOR], HYBRID, {}, True),
     "ppo with every teacher and sensor": ("ppo", [VECTOR, IMAGE, ENTITIES], HYBRID, {}, True),
+    "ppo with images and an entropy floor": ("ppo", [IMAGE], HYBRID, {}, False),
+    "ppo with images and no branch for a floor": ("ppo", [IMAGE], CONTINUOUS, {}, False),
     "poca": ("poca", [VECTOR], DISCRETE, {}, False),
     "poca with memory and entities": ("poca", [VECTOR, ENTITIES], HYBRID, MEMORY, False),
     "sac": ("sac", [VECTOR], CONTINUOUS, {}, False),
@@ -64,6 +66,8 @@ def train(case, tuning, folder):
         "hyperparameters": {"batch_size": 8, "buffer_size": 32, **pacing, **RATE},
         "network_settings": {"hidden_units": 32, "normalize": True, **network},
     }
+    if "floor" in case:
+        config["hyperparameters"]["image_entropy_floor"] = 1
     if taught:
         demo = {"demo_path": random_demo(folder / "random.demo", spec)}
         gail = {**demo, **RATE, "use_actions": True, "use_vail": True}
