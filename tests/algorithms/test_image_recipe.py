@@ -34,7 +34,9 @@ def with_recipe(sensor, actions=TWO_WAYS, max_steps=1_000_000, **own):
     ],
 )
 def test_epochs_are_shared_among_a_steps_updates(sensor, own, minibatches):
-    taken = [rows for rows, _, _ in with_recipe(sensor, **own).minibatches(torch.arange(10)[:, None], torch.ones(10, 1))]
+    taken = [
+        rows for rows, _, _ in with_recipe(sensor, **own).minibatches(torch.arange(10)[:, None], torch.ones(10, 1))
+    ]
     assert len(taken) == minibatches
     first_epoch = [row for rows in taken[:5] for row in rows.tolist()]
     assert len(set(first_epoch)) == len(first_epoch)
