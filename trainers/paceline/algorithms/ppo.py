@@ -18,6 +18,7 @@ from paceline.algorithms.schedules import scheduled
 from paceline.algorithms.steering import Steering
 from paceline.algorithms.valuation import Valuation, block_rows
 from paceline.algorithms.value_scale import ValueScale
+from paceline.networks.body import has_images
 from paceline.networks.critics import Critic, ValueHeads
 from paceline.networks.layers import masked_mean
 from paceline.rollout.messages import Pace
@@ -63,9 +64,9 @@ class PPO(Algorithm):
         )
         self.steering = Steering(own.target_kl) if own.target_kl else None
         self.steps_per_update = max(1, own.buffer_size // own.updates_per_buffer)
-        has_images = any(sensor.kind == "image" for sensor in spec.sensors)
-        self.epochs = own.num_epoch / (own.sample_reuse if has_images and own.spread_image_epochs else 1)
-        self.has_floor = bool(has_images and own.image_entropy_floor and spec.actions.branches)
+        visual = has_images(spec.sensors)
+        self.epochs = own.num_epoch / (own.sample_reuse if visual and own.spread_image_epochs else 1)
+        self.has_floor = bool(visual and own.image_entropy_floor and spec.actions.branches)
         self.gradient_step = GradientStep(self.loss, [self.optimizer], tuning)
         self.valuation = Valuation(self.estimate, memory_size, self.sequence_length, tuning)
         self.buffer = UpdateBuffer(self.hyperparameters.buffer_size, self.sequence_length)

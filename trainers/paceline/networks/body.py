@@ -16,6 +16,10 @@ from paceline_envs.errors import PacelineError
 from paceline_envs.specs import SensorSpec
 
 
+def has_images(sensors: Sequence[SensorSpec]) -> bool:
+    return any(sensor.kind == "image" for sensor in sensors)
+
+
 class SensorEncoder(nn.Module):
     """Vectors and encoded images in sensor order, then the pooled entities."""
 

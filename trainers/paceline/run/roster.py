@@ -13,6 +13,7 @@ import torch
 from paceline.acceleration.cores import available_cores
 from paceline.acceleration.device import choose_tuning
 from paceline.export.models import unity_model
+from paceline.networks.body import has_images
 from paceline.rollout.messages import Brief, Pace, Role, Seat
 from paceline.run.checkpoints import Checkpoints, initial_checkpoint, read_checkpoint
 from paceline.run.curriculum import Curriculum, Standing
@@ -164,7 +165,7 @@ class Roster:
         report_every = max(report_every, min(whole.report_every, lag // 4))
         pace = Pace(report_every, lag, whole.covers_bursts) if settings.threaded else Pace(report_every, 0)
         network = settings.network_settings
-        heavy = network.vis_encode_type in HEAVY_ENCODERS and any(s.kind == "image" for s in algorithm.spec.sensors)
+        heavy = network.vis_encode_type in HEAVY_ENCODERS and has_images(algorithm.spec.sensors)
         threads = (
             max(1, min(4, available_cores() // (2 * workers))) if heavy and not self.settings.env_settings.ray else 1
         )
