@@ -21,21 +21,22 @@ CONTINUOUS, DISCRETE, HYBRID = ActionSpec(2), ActionSpec(0, (3,)), ActionSpec(2,
 MEMORY = {"memory": {"sequence_length": 4, "memory_size": 16}}
 # Weights that barely move keep the two runs comparable step by step.
 RATE = {"learning_rate": 1e-9}
+FLOOR = {"image_entropy_floor": 1}
 
 CASES = {
-    "ppo": ("ppo", [VECTOR], CONTINUOUS, {}, False),
-    "ppo with memory": ("ppo", [VECTOR], DISCRETE, MEMORY, False),
-    "ppo with entities and a goal": ("ppo", [ENTITIES, GOAL, VECTOR], HYBRID, {}, False),
-    "ppo with a residual network": ("ppo", [IMAGE], DISCRETE, {"vis_encode_type": "resnet"}, False),
-    "ppo with every teacher": ("ppo", [VECTOR], HYBRID, {}, True),
-    "ppo with every teacher and sensor": ("ppo", [VECTOR, IMAGE, ENTITIES], HYBRID, {}, True),
-    "ppo with images and an entropy floor": ("ppo", [IMAGE], HYBRID, {}, False),
-    "ppo with images and no branch for a floor": ("ppo", [IMAGE], CONTINUOUS, {}, False),
-    "poca": ("poca", [VECTOR], DISCRETE, {}, False),
-    "poca with memory and entities": ("poca", [VECTOR, ENTITIES], HYBRID, MEMORY, False),
-    "sac": ("sac", [VECTOR], CONTINUOUS, {}, False),
-    "sac with branches": ("sac", [VECTOR], DISCRETE, {}, False),
-    "sac with memory and images": ("sac", [VECTOR, IMAGE], HYBRID, MEMORY, False),
+    "ppo": ("ppo", [VECTOR], CONTINUOUS, {}, {}, False),
+    "ppo with memory": ("ppo", [VECTOR], DISCRETE, MEMORY, {}, False),
+    "ppo with entities and a goal": ("ppo", [ENTITIES, GOAL, VECTOR], HYBRID, {}, {}, False),
+    "ppo with a residual network": ("ppo", [IMAGE], DISCRETE, {"vis_encode_type": "resnet"}, {}, False),
+    "ppo with every teacher": ("ppo", [VECTOR], HYBRID, {}, {}, True),
+    "ppo with every teacher and sensor": ("ppo", [VECTOR, IMAGE, ENTITIES], HYBRID, {}, {}, True),
+    "ppo with images and an entropy floor": ("ppo", [IMAGE], HYBRID, {}, FLOOR, False),
+    "ppo with images and no branch for a floor": ("ppo", [IMAGE], CONTINUOUS, {}, FLOOR, False),
+    "poca": ("poca", [VECTOR], DISCRETE, {}, {}, False),
+    "poca with memory and entities": ("poca", [VECTOR, ENTITIES], HYBRID, MEMORY, {}, False),
+    "sac": ("sac", [VECTOR], CONTINUOUS, {}, {}, False),
+    "sac with branches": ("sac", [VECTOR], DISCRETE, {}, {}, False),
+    "sac with memory and images": ("sac", [VECTOR, IMAGE], HYBRID, MEMORY, {}, False),
 }
 
 
@@ -57,17 +58,15 @@ def random_experience(algorithm, trajectories, length, mates=2):
 
 
 def train(case, tuning, folder):
-    kind, sensors, actions, network, taught = CASES[case]
+    kind, sensors, actions, network, own, taught = CASES[case]
     spec = BehaviorSpec(tuple(sensors), actions)
     torch.manual_seed(0)
     pacing = {"steps_per_update": 5} if kind == "sac" else {"num_epoch": 1}
     config = {
         "trainer_type": kind,
-        "hyperparameters": {"batch_size": 8, "buffer_size": 32, **pacing, **RATE},
+        "hyperparameters": {"batch_size": 8, "buffer_size": 32, **pacing, **RATE, **own},
         "network_settings": {"hidden_units": 32, "normalize": True, **network},
     }
-    if "floor" in case:
-        config["hyperparameters"]["image_entropy_floor"] = 1
     if taught:
         demo = {"demo_path": random_demo(folder / "random.demo", spec)}
         gail = {**demo, **RATE, "use_actions": True, "use_vail": True}
