@@ -24,7 +24,7 @@ def gpus(monkeypatch):
         monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
 
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
-    monkeypatch.setattr(torch.xpu, "is_available", lambda: False)
+    monkeypatch.delattr(torch, "xpu", raising=False)  # as in torch 2.2
     install(0)
     return install
 

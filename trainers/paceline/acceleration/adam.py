@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
-FUSED_DEVICES = ("cpu", "cuda")
+FUSED_DEVICES = ("cpu", "cuda") if torch.__version__ >= "2.4" else ("cuda",)
 
 
 class Adam:
@@ -41,7 +41,7 @@ class Adam:
 
     def step(self) -> None:
         square = torch.dot(self._gradient, self._gradient)
-        if self._device.type == "cpu":
+        if self._device.type == "cpu" and "cpu" in FUSED_DEVICES:
             self._step_on_host(square.item())
         else:
             self._step_on_device(square)

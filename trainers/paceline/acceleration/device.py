@@ -104,8 +104,8 @@ def find_device(name: str) -> torch.device:
 def _device_count(kind: str) -> int:
     if kind == "mps":
         return int(torch.backends.mps.is_available())
-    backend = getattr(torch, kind)
-    return backend.device_count() if backend.is_available() else 0
+    backend = getattr(torch, kind, None)  # xpu came with torch 2.3
+    return backend.device_count() if backend and backend.is_available() else 0
 
 
 def _default_device(work: int) -> torch.device:
