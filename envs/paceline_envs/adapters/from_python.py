@@ -57,12 +57,12 @@ class FromBaseEnv(LocalEnv):
         def column(name: str, dtype: type) -> np.ndarray:
             return np.concatenate([getattr(part, name) for part in parts]).astype(dtype)
 
-        groups, group_rewards = column("group_id", int), column("group_reward", np.float32)
+        groups, group_rewards = column("group_id", np.int64), column("group_reward", np.float32)
         return Steps(
             behavior,
             int(team or 0),
             spec,
-            column("agent_id", int),
+            column("agent_id", np.int64),
             [np.concatenate(values, dtype=np.float32) for values in zip(*(part.obs for part in parts))],
             column("reward", np.float32),
             done,

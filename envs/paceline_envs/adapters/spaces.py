@@ -42,7 +42,7 @@ class Spaces:
             behavior,
             0,
             self.spec,
-            np.array(ids),
+            np.array(ids, np.int64),
             [convert(_pick(values, path)) for path, (_, convert) in self._sensors.items()],
             np.array(rewards, np.float32),
             np.array(done, bool),
@@ -113,7 +113,7 @@ def _sensor(name: str, space: Any) -> tuple[SensorSpec, Callable[[Sequence[Any]]
 
         def one_hot(values: Sequence[Any]) -> np.ndarray:
             rows = np.zeros((len(values), sum(sizes)), np.float32)
-            np.put_along_axis(rows, np.reshape(values, (len(values), -1)).astype(int) + offsets, 1, 1)
+            np.put_along_axis(rows, np.reshape(values, (len(values), -1)).astype(np.int64) + offsets, 1, 1)
             return rows
 
         return SensorSpec(name, (sum(sizes),)), one_hot

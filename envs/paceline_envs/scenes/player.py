@@ -137,7 +137,7 @@ class Player:
         for (floats, choices), (_, stage, agent, _) in zip(actions, deciding):
             values, spec = np.frombuffer(floats, "<f4"), stage.scene.actions
             if spec.branches and not self.hybrid:
-                values, choices = values[:0], values.astype(int).tolist()
+                values, choices = values[:0], values.astype(np.int64).tolist()
             if (len(values), len(choices)) != (spec.continuous, len(spec.branches)):
                 raise ProtocolError(f"{key}: an action has {len(values)} + {len(choices)} values")
             if choices:

@@ -33,10 +33,10 @@ class Scene(ABC):
 
     def __init__(self, seed: int, agents: int | None = None) -> None:
         self.count = agents or self.agents
-        self.everyone = np.arange(self.count)
+        self.everyone = np.arange(self.count, dtype=np.int64)
         self.spec = BehaviorSpec(self.sensors, self.actions)
         self.rng = np.random.default_rng(seed % 2**63)
-        self.age = np.zeros(self.count, int)
+        self.age = np.zeros(self.count, np.int64)
         self.alive = np.ones(self.count, bool)  # an agent may leave before its area's episode ends
         self.returns = np.zeros(self.count)
         self._parameters: dict[str, tuple[Sampler, np.random.Generator]] = {}

@@ -79,7 +79,7 @@ class Rays(Scene):
         for offset in 0.5, 0.0:
             fan = np.zeros((self.count, 21, 5), F)
             fan[:, :, 3:] = 1
-            ray = (np.angle(self.goal) / (2 * np.pi) * 21 + offset).astype(int) % 21
+            ray = (np.angle(self.goal) / (2 * np.pi) * 21 + offset).astype(np.int64) % 21
             fan[rows, ray, 0], fan[rows, ray, 3], fan[rows, ray, 4] = 1, 0, np.abs(self.goal) / 20
             fans.append(fan.reshape(self.count, -1))
         return list(fans)
@@ -98,7 +98,7 @@ class Camera(Scene):
     moves = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])
 
     def build(self) -> None:
-        self.cells = np.zeros((self.count, 3, 2), int)  # pit, goal, agent
+        self.cells = np.zeros((self.count, 3, 2), np.int64)  # pit, goal, agent
 
     def begin(self, who: np.ndarray) -> None:
         for agent in who:
@@ -128,7 +128,7 @@ class Hallway(Scene):
     sensors, actions = (vector(4),), ActionSpec(0, (2,))
 
     def build(self) -> None:
-        self.cue = np.zeros(self.count, int)
+        self.cue = np.zeros(self.count, np.int64)
 
     def begin(self, who: np.ndarray) -> None:
         self.cue[who] = self.rng.integers(2, size=len(who))
@@ -151,7 +151,7 @@ class Picker(Scene):
 
     def build(self) -> None:
         self.entities, self.target = np.zeros((self.count, 8, 4), F), np.zeros((self.count, 2), F)
-        self.wish = np.zeros(self.count, int)
+        self.wish = np.zeros(self.count, np.int64)
 
     def begin(self, who: np.ndarray) -> None:
         present = self.rng.integers(1, 9, len(who))
@@ -183,7 +183,7 @@ class Vault(Scene):
     doors = np.array([2, 0, 3, 1, 1, 3, 0, 2, 3, 0])
 
     def build(self) -> None:
-        self.room, self.prize = np.zeros((2, self.count), int)
+        self.room, self.prize = np.zeros((2, self.count), np.int64)
 
     def begin(self, who: np.ndarray) -> None:
         self.room[who] = 0

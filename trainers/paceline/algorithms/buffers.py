@@ -51,11 +51,11 @@ class UpdateBuffer:
 
     def contents(self, device: torch.device) -> Experience:
         rows, rewards = map_tensors(lambda column: column[: self.rows].to(device), self.columns)
-        return Experience(rows, rewards, np.array(self.lengths), np.array(self.first), self.agents)
+        return Experience(rows, rewards, np.array(self.lengths, np.int64), np.array(self.first, bool), self.agents)
 
     def surplus(self, keep: int) -> int:
         """How many of the oldest trajectories must go, for at most `keep` steps to stay."""
-        return int((self._padded(np.array(self.lengths))[::-1].cumsum() > keep).sum())
+        return int((self._padded(np.array(self.lengths, np.int64))[::-1].cumsum() > keep).sum())
 
     def drop(self, count: int) -> None:
         rows = sum(self.lengths[:count]) + count
@@ -64,7 +64,8 @@ class UpdateBuffer:
             for column in leaves(self.columns):
                 column[start - rows : end - rows] = column[start:end]
         self.lengths, self.first, self.agents = self.lengths[count:], self.first[count:], self.agents[count:]
-        self.rows, self.size, self.fresh = self.rows - rows, int(self._padded(np.array(self.lengths)).sum()), 0
+        self.rows, self.fresh = self.rows - rows, 0
+        self.size = int(self._padded(np.array(self.lengths, np.int64)).sum())
 
     def _padded(self, lengths: np.ndarray) -> np.ndarray:
         return -(-lengths // self.sequence_length) * self.sequence_length
@@ -119,10 +120,10 @@ class ReplayBuffer:
         starts, lengths = cut_sequences(starts + self.written, lengths, self.sequence_length)
         self.written += count
         lowest = self.written - self.capacity
-        at_risk = np.arange(self.oldest, min(self.newest, self.oldest + count))
+        at_risk = np.arange(self.oldest, min(self.newest, self.oldest + count), dtype=np.int64)
         self.oldest += int((self.starts[at_risk % self.capacity] < lowest).sum())
         starts, lengths = starts[starts >= lowest], lengths[starts >= lowest]
-        numbers = np.arange(self.newest, self.newest + len(starts)) % self.capacity
+        numbers = np.arange(self.newest, self.newest + len(starts), dtype=np.int64) % self.capacity
         self.starts[numbers], self.lengths[numbers] = starts, lengths
         self.newest += len(starts)
         self.longest = int(lengths.max(initial=self.longest))
@@ -133,7 +134,7 @@ class ReplayBuffer:
         return self.starts[numbers], self.lengths[numbers]
 
     def state_dict(self) -> dict[str, Any]:
-        numbers = np.arange(self.oldest, self.newest) % self.capacity
+        numbers = np.arange(self.oldest, self.newest, dtype=np.int64) % self.capacity
         return {
             "columns": [column[: self.written] for column in leaves(self.columns)],
             "written": self.written,

@@ -48,7 +48,7 @@ class Experience(NamedTuple):
 
     @property
     def starts(self) -> np.ndarray:
-        return np.cumsum(self.lengths + 1) - self.lengths - 1
+        return np.cumsum(self.lengths + 1, dtype=np.int64) - self.lengths - 1
 
     @property
     def is_step(self) -> Tensor:
@@ -97,13 +97,13 @@ def split(columns: Columns, count: int) -> Iterator[Columns]:
 def cut_sequences(starts: np.ndarray, lengths: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     """Cut trajectories into sequences of at most `size` steps. Returns their first rows and their lengths."""
     counts = -(-lengths // size)
-    offsets = size * (np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts))
+    offsets = size * (np.arange(counts.sum(), dtype=np.int64) - (counts.cumsum() - counts).repeat(counts))
     return starts.repeat(counts) + offsets, np.minimum(lengths.repeat(counts) - offsets, size)
 
 
 def pad_sequences(starts: np.ndarray, lengths: np.ndarray, size: int) -> tuple[Tensor, Tensor]:
     """The rows of each sequence, and which are real; both [sequences, size]. Padding repeats the last step."""
-    offsets = np.arange(size)
+    offsets = np.arange(size, dtype=np.int64)
     index = starts[:, None] + np.minimum(offsets, lengths[:, None] - 1)
     return torch.from_numpy(index), torch.from_numpy((offsets < lengths[:, None]).astype(np.float32))
 

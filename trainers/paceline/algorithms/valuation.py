@@ -67,7 +67,7 @@ class Valuation:
                 sources.append(source if row == start else row)
                 wave += 1
             previous[agent] = wave, start + length
-        return [waves[wave] for wave in range(len(waves))], np.array(sources)
+        return [waves[wave] for wave in range(len(waves))], np.array(sources, np.int64)
 
     def _run(self, rows: Rows, starts: np.ndarray, lengths: np.ndarray, memories: Tensor) -> tuple[Tensor, ...]:
         """The real rows of these sequences, their estimates, and the memory after each."""

@@ -100,7 +100,8 @@ class GroupTrajectories(Trajectories):
     def _view_survivors(self, reporting: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Show their survivors to the leavers whose group is among those reporting. Returns them, and a mate each."""
         witness_of = dict(zip(self.episodes["group"][reporting].tolist(), reporting.tolist()))
-        witnesses = np.array([witness_of.get(group, -1) for group in self.episodes["group"][self.leavers].tolist()])
+        groups = self.episodes["group"][self.leavers].tolist()
+        witnesses = np.array([witness_of.get(group, -1) for group in groups], np.int64)
         leavers, self.leavers = self.leavers[witnesses >= 0], self.leavers[witnesses < 0]
         if len(leavers):
             self._record_view(leavers, *self._mates(leavers), itself=False)

@@ -39,7 +39,7 @@ class Trajectories:
         """Book rows that end their episodes. An id with no open episode is ignored."""
         ids = steps.ids.tolist()
         self.broken.difference_update(ids)
-        found = np.array([self.slots.pop(agent, -1) for agent in ids])
+        found = np.array([self.slots.pop(agent, -1) for agent in ids], np.int64)
         known = slice(None) if found.min() >= 0 else found >= 0
         slots = found[known]
         if len(slots):
@@ -49,7 +49,7 @@ class Trajectories:
 
     def decide(self, steps: Steps, decided: dict[str, np.ndarray], lesson: int, match: int) -> None:
         """Book rows that were answered with an action."""
-        slots = np.array([self.slots.get(agent, -1) for agent in steps.ids.tolist()])
+        slots = np.array([self.slots.get(agent, -1) for agent in steps.ids.tolist()], np.int64)
         if slots.min() < 0:
             self._begin(steps.ids, slots, lesson)
         if steps.group_ids is not None:
@@ -93,7 +93,7 @@ class Trajectories:
         if len(agents) > len(self.free):
             count = len(self.episodes["row"])
             self._resize(count + max(len(agents) - len(self.free), count // 2), self.depth)
-        slots[new] = taken = np.array([self.free.pop() for _ in agents])
+        slots[new] = taken = np.array([self.free.pop() for _ in agents], np.int64)
         self.slots.update(zip(agents, taken.tolist()))
         for name, value in ("row", -1), ("live", True), ("first", True), ("group", 0), ("lesson", lesson):
             self.episodes[name][taken] = value
@@ -148,7 +148,7 @@ class Trajectories:
         lengths, flags = self.episodes["row"][slots], np.empty((3, len(slots)), bool)
         flags[0], flags[1], flags[2] = last, terminal, with_group
         ends = (lengths + 1).cumsum()
-        rows = np.arange(ends[-1]) + (slots * self.depth + lengths + 1 - ends).repeat(lengths + 1)
+        rows = np.arange(ends[-1], dtype=np.int64) + (slots * self.depth + lengths + 1 - ends).repeat(lengths + 1)
         first, lessons, matches = (self.episodes[name][slots] for name in ("first", "lesson", "match"))
         outline = Outline(lengths, slots, first, flags[0], flags[1], flags[2], lessons, matches)
         self.closed.append((outline, {name: column.take(rows, axis=0) for name, column in self.columns.items()}))
