@@ -52,7 +52,7 @@ def test_a_different_model_is_replaced_only_by_force(models, tmp_path):
         (["results"], "no checkpoint in results"),
         (["first", "-o", "one.onnx"], "has 2 behaviors"),
         (["other.pt"], "not a checkpoint"),
-        (["first", "-o", "other.pt/models"], "Cannot export"),
+        (["first", "-o", "other.pt/models"], "Could not write other.pt"),
     ],
 )
 def test_mistakes_are_explained(models, capsys, words, message):

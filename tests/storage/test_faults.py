@@ -12,6 +12,7 @@ import torch
 
 from paceline.run.checkpoints import read_checkpoint
 from paceline_envs.errors import PacelineError
+from support.held import held_open
 from support.storage import contents, listed_steps, model_at, opened, save, state_at, status
 
 
@@ -56,6 +57,7 @@ def test_the_folder_resumes_as_it_stands_before_each_file_operation(tmp_path, mo
 
 SAVE_FOR_EVER = """
 import itertools, sys
+from support.held import held_open
 from support.storage import opened, save
 with opened(sys.argv[1]) as checkpoints:
     for step in itertools.count():
@@ -129,6 +131,8 @@ def test_values_that_are_not_finite_reach_no_file(tmp_path, caplog, value):
         checkpoints.save_best("Ball", 2, state, model_at(2))
         checkpoints.wait()
         assert contents(tmp_path) == before and "not finite" in caplog.text
+        with pytest.raises(PacelineError, match="saved only up to step 1"):
+            checkpoints.confirm()
         checkpoints.save("Ball", 3, state_at(3), model_at(3), 1, reward=value, replay=state)
         assert checkpoints.load_replay("Ball") is None
     assert status(tmp_path)["Ball"]["checkpoints"][-1]["reward"] is None
@@ -154,29 +158,13 @@ def test_a_full_disk_spoils_nothing_and_saving_carries_on_afterwards(tmp_path, c
             save(checkpoints, 2, keep=1, size=1_000_000, replay=state_at(2, 1_000_000))
             checkpoints.save_best("Ball", 2, state_at(2, 1_000_000), model_at(2))
             checkpoints.wait()
-        assert contents(tmp_path) == before and "Free some disk space" in caplog.text
-        save(checkpoints, 3, keep=1)
+        assert contents(tmp_path) == before and "that the disk has room" in caplog.text
+        with pytest.raises(PacelineError, match="Ball reached step 2, but is saved only up to step 1"):
+            checkpoints.confirm()
+        save(checkpoints, 3, keep=1, replay=state_at(3))
+        checkpoints.confirm()
+    assert (tmp_path / "run/Ball-best.onnx").read_bytes() == model_at(2)
     assert listed_steps(tmp_path) == [3]
-
-
-@contextmanager
-def held_open(path):
-    """Windows refuses to replace or delete an open file. Elsewhere its refusal has to be imitated."""
-
-    def refusing(operation):
-        def run(*arguments, **options):
-            if arguments[-1] == path:
-                raise PermissionError(13, "The file is being used by another process", str(path))
-            return operation(*arguments, **options)
-
-        return run
-
-    with path.open("rb"), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("paceline.run.files.RETRY_SECONDS", (0,))
-        if sys.platform != "win32":
-            patch.setattr(os, "replace", refusing(os.replace))
-            patch.setattr(Path, "unlink", refusing(Path.unlink))
-        yield
 
 
 @pytest.mark.parametrize(

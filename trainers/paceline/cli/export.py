@@ -4,11 +4,17 @@ import argparse
 import logging
 from pathlib import Path
 
-from paceline.run.files import write_atomically
+from paceline.run.files import write_output
 from paceline.run.folder import file_name
+from paceline.settings.names import package_fault
 from paceline_envs.errors import PacelineError
 
 logger = logging.getLogger(__name__)
+
+UNKNOWN_PACKAGE = (
+    "%s has a Buffer Sensor, and its checkpoint does not say which ML-Agents package the game has. This model is for "
+    "3.0 and later, and would play wrongly in 2.x. Look in Unity's Package Manager, and add --unity-package VERSION."
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +27,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=Path(),
         help="an .onnx file, or a folder for <behavior>-<step>.onnx; default: the current folder",
     )
+    parser.add_argument(
+        "--unity-package",
+        type=package_version,
+        metavar="VERSION",
+        help="export for this version of Unity's ML-Agents package, such as 2.0.1; default: the one it trained with",
+    )
     parser.add_argument("--force", action="store_true", help="replace a different model of the same name")
+
+
+def package_version(text: str) -> str:
+    if fault := package_fault(text):
+        raise argparse.ArgumentTypeError(fault)
+    return text
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -40,11 +58,14 @@ def run(arguments: argparse.Namespace) -> None:
         if one_file and len(saved) > 1:
             raise PacelineError(f"{source} has {len(saved)} behaviors. Give one's folder, or a folder as --output.")
         for behavior, step, actor in saved:
-            path, model = output if one_file else output / f"{file_name(behavior)}-{step}.onnx", unity_model(actor)
+            package = arguments.unity_package or actor.spec.package
+            if not package and any(sensor.kind == "entities" for sensor in actor.spec.sensors):
+                logger.warning(UNKNOWN_PACKAGE, behavior)
+            path = output if one_file else output / f"{file_name(behavior)}-{step}.onnx"
+            model = unity_model(actor, package)
             if path.exists() and not arguments.force and path.read_bytes() != model:
                 raise PacelineError(f"{path} exists. Add --force to replace it, or choose another --output.")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, model)
+            write_output(path, model)
             logger.info("Exported %s", path)
     except OSError as error:
         raise PacelineError(f"Cannot export: {error}. Check that path, or choose another --output.") from None

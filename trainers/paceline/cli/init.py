@@ -11,6 +11,7 @@ import yaml
 
 from paceline.cli.env_flags import add_env_arguments, at_least, env_options
 from paceline.cli.survey import Sighting, survey
+from paceline.run.files import write_output
 from paceline.settings.behavior import fitting_encoder
 from paceline_envs.errors import PacelineError
 from paceline_envs.options import EnvOptions, open_env
@@ -30,17 +31,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     path, options = arguments.config, env_options(arguments)
-    if path.exists() and not arguments.force:
-        raise PacelineError(f"{path} exists. Name another file, or add --force to replace it.")
+    _spare(path, arguments.force)
     with closing(open_env(options)) as env:
         sightings = survey(env, arguments.steps, arguments.seconds, options.seed)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("w" if arguments.force else "x", encoding="utf-8") as file:
-            file.write(starting_config(sightings, options))
-    except OSError as error:
-        raise PacelineError(f"Cannot write {path}: {error.strerror}.") from error
+    _spare(path, arguments.force)  # it may have been made while the game played
+    write_output(path, starting_config(sightings, options).encode("utf-8"))
     logger.info(f'Wrote {path}. Train with: mlagents-learn "{path}" --run-id first')
+
+
+def _spare(path: Path, force: bool) -> None:
+    if path.exists() and not force:
+        raise PacelineError(f"{path} exists. Name another file, or add --force to replace it.")
 
 
 def starting_config(sightings: Mapping[str, Sighting], options: EnvOptions) -> str:

@@ -19,13 +19,13 @@ def run(arguments: argparse.Namespace) -> None:
     from paceline.report.page import render_page
     from paceline.report.runs import read_runs
     from paceline.report.signs import warning_signs
+    from paceline.run.files import write_output
 
     try:
         runs = read_runs(arguments.runs, arguments.results_dir)
-        arguments.output.parent.mkdir(parents=True, exist_ok=True)
-        arguments.output.write_text(render_page(runs), encoding="utf-8", errors="replace")
     except OSError as error:
-        raise PacelineError(f"Cannot make the report: {error}. Check that path, or choose another --output.") from None
+        raise PacelineError(f"Cannot make the report: {error}. Check that path.") from None
+    write_output(arguments.output, render_page(runs).encode("utf-8", "replace"))
     for one in runs:
         for behavior, curves in one.behaviors.items():
             for sign in warning_signs(curves, one.behavior_settings(behavior)):

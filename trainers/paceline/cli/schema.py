@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args, get_origin
 import attrs
 
 from paceline.cli.flags import SECTIONS, flag_of
+from paceline.run.files import write_output
 from paceline.settings import behavior, parameters
 from paceline.settings.fields import about, keys_of
 from paceline.settings.hyperparameters import HYPERPARAMETERS
@@ -52,7 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
             (folder / "settings.md").write_text(f"{prose}{MARKER}\n{reference()}", encoding="utf-8", newline="\n")
             (folder / "config.schema.json").write_text(schema, encoding="utf-8", newline="\n")
         elif arguments.output:
-            arguments.output.write_text(schema, encoding="utf-8")
+            write_output(arguments.output, schema.encode("utf-8"))
         else:
             print(schema, end="")
     except OSError as error:

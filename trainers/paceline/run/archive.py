@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import torch
 
+from paceline.run.files import patiently, refusal
 from paceline_envs.errors import PacelineError
 
 FORMAT = 1
@@ -94,10 +95,11 @@ class _Sink:
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
     """One of ours, or one of ML-Agents', which has no "format" key. Tensors arrive on the CPU."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            state = _Reader(archive).load()
+        state = patiently(_load, path)
         if not isinstance(state, dict) or not isinstance(state.get("format", FORMAT), int):
             raise ValueError("it does not hold a checkpoint")
+    except PermissionError as error:  # the file may be whole, so an older one must not take its place
+        raise PacelineError(refusal("read", path, error)) from error
     except OSError as error:
         raise UnreadableCheckpoint(f"Cannot read the checkpoint {path}: {error.strerror or error}.") from error
     except Exception as error:  # a damaged zip or pickle can fail in almost any way
@@ -108,6 +110,16 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
             f"{FORMAT}. Upgrade Paceline to load it."
         )
     return state
+
+
+def _load(path: str | Path) -> Any:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return _Reader(archive).load()
+    except zipfile.BadZipFile as error:
+        if isinstance(error.__context__, PermissionError):  # how zipfile reports a file that opens, but is locked
+            raise error.__context__ from None
+        raise
 
 
 class _Reader(pickle.Unpickler):

@@ -19,7 +19,7 @@ import torch
 
 from paceline import __version__
 from paceline.run.archive import FORMAT, UnreadableCheckpoint, read_checkpoint, serialize, serialize_into, snapshot
-from paceline.run.files import replacing, warn_unwritten, write_or_warn
+from paceline.run.files import refusal, replacing, warn_unwritten, write_or_warn
 from paceline.run.folder import BEST, LATEST, REPLAY, RunFolder, file_name, numbered_files, read_status, run_path
 from paceline.settings import RunSettings
 from paceline_envs.errors import PacelineError
@@ -42,6 +42,9 @@ class Checkpoints:
         self._status = read_status(folder.path)
         self._kept: dict[str, list[State]] = {}  # per behaviour, oldest first
         self._retired: dict[str, list[int]] = {}  # steps whose files are still to be deleted
+        self._reached: dict[str, int] = {}  # the step of each behaviour's last save, written or not
+        self._unwritten: dict[Path, OSError] = {}  # files that are missing or out of date
+        self._unwritten_best: dict[str, State] = {}
 
     def save(
         self,
@@ -54,6 +57,8 @@ class Checkpoints:
         final: bool = False,
         replay: State | None = None,
     ) -> None:
+        if self._writable:
+            self._reached[behavior] = step
         saved = self._snapshot(behavior, step, state, model)
         if saved is None:
             return
@@ -80,7 +85,7 @@ class Checkpoints:
         if "checkpoints" in state and self._writable:
             data = serialize(state)
             for copy in {self._numbered(behavior, state["step"], "pt"), folder / LATEST} - {path}:
-                write_or_warn(copy, data)
+                self._write(copy, data)
             self._publish(behavior, state)
         return state
 
@@ -99,6 +104,22 @@ class Checkpoints:
     def wait(self) -> None:
         while self._pending:
             self._pending.popleft().result()
+
+    def confirm(self) -> None:
+        """Call after the last save. A file that could not be written is a warning until then, and an error now."""
+        self.wait()
+        saved = {behavior: entries[-1]["steps"] for behavior, entries in self._kept.items() if entries}
+        lost = {behavior: step for behavior, step in self._reached.items() if saved.get(behavior) != step}
+        if not lost and not self._unwritten:
+            return
+        lines = [refusal("write", path, error) for path, error in self._unwritten.items()]
+        for behavior, step in self._reached.items():
+            if behavior in lost:
+                lines.append(f"{behavior} reached step {step}, but is saved only up to step {saved.get(behavior, 0)}.")
+            elif (model := self._numbered(behavior, step, "onnx")).exists():
+                lines.append(f"The final model of {behavior} is safe in {model}.")
+        heading = "The last save is incomplete. Once the cause is gone, --resume carries on and rewrites the models."
+        raise PacelineError("\n".join([heading, *lines]))
 
     def close(self) -> None:
         try:
@@ -137,6 +158,9 @@ class Checkpoints:
             retired=[old for old in (*retired, *(other["steps"] for other in entries[:surplus])) if old != step],
         )
         numbered, exported = self._numbered(behavior, step, "pt"), self._numbered(behavior, step, "onnx")
+        for path in list(self._unwritten):
+            if path.parent == numbered.parent and path.name.startswith(f"{path.parent.name}-"):
+                del self._unwritten[path]  # this save stands in for earlier ones
         try:
             numbered.parent.mkdir(exist_ok=True)
             if self._folder.originals.exists() and len(entries) > len(earlier):  # ML-Agents may have saved this step
@@ -144,22 +168,38 @@ class Checkpoints:
                 self._folder.keep_original(exported)
         except OSError as error:
             warn_unwritten(numbered, error)
+            self._note(numbered, error)
             return
         data = serialize(state)
-        written = [write_or_warn(path, data) for path in (numbered, numbered.with_name(LATEST))]
+        written = [self._write(path, data) for path in (numbered, numbered.with_name(LATEST))]
         if any(written):
             models = self._publish(behavior, state)
             if exported in models:
                 logger.info("Exported %s", exported)
             if final and self._folder.model_path(behavior) in models:
                 logger.info("Copied %s to %s.", exported, self._folder.model_path(behavior))
+        if behavior in self._unwritten_best:
+            self._commit_best(behavior, self._unwritten_best[behavior])
 
     def _commit_best(self, behavior: str, state: State) -> None:
         folder = self._folder.behavior_folder(behavior)
         with suppress(OSError):  # the write below gives the warning
             folder.mkdir(exist_ok=True)
-        if write_or_warn(folder / BEST, serialize(state)):
-            write_or_warn(self._folder.model_path(behavior, "-best"), state["model"].numpy().tobytes())
+        self._unwritten_best[behavior] = state  # it may never be beaten, so each later save tries again
+        model_path, model = self._folder.model_path(behavior, "-best"), state["model"].numpy().tobytes()
+        if self._write(folder / BEST, serialize(state)) and self._write(model_path, model):
+            del self._unwritten_best[behavior]
+
+    def _write(self, path: Path, data: bytes) -> bool:
+        return self._note(path, write_or_warn(path, data))
+
+    def _note(self, path: Path, error: OSError | None) -> bool:
+        """Records how a write went, and returns whether it worked."""
+        if error:
+            self._unwritten[path] = error.with_traceback(None)  # its frames hold a whole checkpoint
+        else:
+            self._unwritten.pop(path, None)
+        return not error
 
     def _save_replay(self, behavior: str, replay: State) -> None:
         """Written before returning, since a copy for the background thread could be larger than the free memory."""
@@ -167,8 +207,10 @@ class Checkpoints:
         try:
             with replacing(path) as file:
                 serialize_into(file, {"format": FORMAT, "replay": snapshot(replay, copy=False)})
+            self._note(path, None)
         except OSError as error:
             warn_unwritten(path, error)
+            self._note(path, error)
         except FloatingPointError:
             logger.warning("Not saving the replay buffer of %s: it holds values that are not finite.", behavior)
 
@@ -176,7 +218,7 @@ class Checkpoints:
         """Brings the folder into line with a checkpoint that is on disk. Returns the models that it wrote."""
         model = state["model"].numpy().tobytes()
         targets = (self._numbered(behavior, state["step"], "onnx"), self._folder.model_path(behavior))
-        written = [path for path in targets if write_or_warn(path, model)]
+        written = [path for path in targets if self._write(path, model)]
         self._kept[behavior] = [
             entry
             for entry in state["checkpoints"]
@@ -204,7 +246,7 @@ class Checkpoints:
             for parameter, progress in state.get("run", {}).get("lessons", {}).items():
                 self._status.setdefault(parameter, {})["lesson_num"] = progress["lesson"]
         self._status["metadata"] = {"mlagents_version": __version__, "torch_version": str(torch.__version__)}
-        self._folder.write_status(self._status)
+        self._note(self._folder.status_path, self._folder.write_status(self._status))
 
     def _delete(self, behavior: str, step: int) -> bool:
         try:

@@ -1,18 +1,42 @@
-"""Writing a file so that a reader, or a crash, sees either the old one or the new one."""
+"""Changing files so that a reader, a crash or a refusal leaves either the old ones or the new ones."""
 
 import logging
 import os
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, TypeVar
+
+from paceline_envs.errors import PacelineError
 
 logger = logging.getLogger(__name__)
 
-PARTIAL_SUFFIX = ".paceline-partial"
-RETRY_SECONDS = (0.02, 0.1, 0.3)
+PARTIAL_SUFFIX, DISCARDED_SUFFIX = ".paceline-partial", ".paceline-discarded"
+RETRY_SECONDS = (0.02, 0.1, 0.3, 0.6, 1.0)
+Result = TypeVar("Result")
+
+
+def patiently(operation: Callable[..., Result], *arguments: Any) -> Result:
+    """On Windows, virus scanners and Unity's importer hold files for a moment, which reads as a lack of permission."""
+    for pause in RETRY_SECONDS:
+        with suppress(PermissionError):
+            return operation(*arguments)
+        time.sleep(pause)
+    return operation(*arguments)
+
+
+def refusal(action: str, path: str | Path, error: OSError) -> str:
+    """Which file, why, and what to do about it."""
+    if isinstance(error, PermissionError):
+        fix = (
+            "Close the program that has it open, such as TensorBoard, Unity or a virus scanner, or check its "
+            "permissions."
+        )
+    else:
+        fix = "Check the path, and that the disk has room."
+    return f"Could not {action} {path}: {str(error.strerror or error).rstrip('.')}. {fix}"
 
 
 @contextmanager
@@ -24,7 +48,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        _rename(partial, path)
+        patiently(os.replace, partial, path)
+        _flush_folder(path.parent)
     finally:
         with suppress(OSError):
             partial.unlink()
@@ -35,40 +60,54 @@ def write_atomically(path: Path, data: bytes) -> None:
         file.write(data)
 
 
-def write_or_warn(path: Path, data: bytes) -> bool:
-    """For files that training can do without for a while. Returns whether it was written."""
+def write_or_warn(path: Path, data: bytes) -> OSError | None:
+    """For files that training can do without for a while. Returns what prevented it, if anything did."""
     try:
         write_atomically(path, data)
     except OSError as error:
         warn_unwritten(path, error)
-        return False
-    return True
+        return error
+    return None
 
 
 def warn_unwritten(path: Path, error: OSError) -> None:
-    logger.warning(
-        "Could not write %s: %s. Earlier files are unharmed. Free some disk space, or close the program that has "
-        "this file open.",
-        path,
-        error.strerror or error,
-    )
+    logger.warning("%s Earlier files are unharmed.", refusal("write", path, error))
 
 
-def _rename(source: Path, target: Path) -> None:
-    for pause in (*RETRY_SECONDS, None):
-        try:
-            os.replace(source, target)
-            break
-        except PermissionError:  # on Windows, virus scanners and Unity's importer hold new files for a moment
-            if pause is None:
-                raise
-            time.sleep(pause)
-    if (
-        sys.platform != "win32"
-    ):  # a rename survives a power cut only once its folder is flushed; Windows cannot open one
-        with suppress(OSError):
-            folder = os.open(target.parent, os.O_RDONLY)
+def write_output(path: Path, data: bytes) -> None:
+    """For the file that a command was asked to make."""
+    try:
+        if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
+            path.write_bytes(data)
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path.resolve() if path.is_symlink() else path, data)
+    except OSError as error:
+        raise PacelineError(refusal("write", path, error)) from error
+
+
+def delete_all_or_none(paths: Iterable[Path]) -> None:
+    """Renames them all first: what prevents deleting a file prevents that too, and it can be undone."""
+    discarded = {path: path.with_name(path.name + DISCARDED_SUFFIX) for path in paths if os.path.lexists(path)}
+    with ExitStack() as undo:
+        for path, aside in discarded.items():
             try:
-                os.fsync(folder)
+                patiently(os.replace, path, aside)
+            except OSError as error:
+                raise PacelineError(f"{refusal('delete', path, error)} Nothing was deleted.") from error
+            undo.callback(patiently, os.replace, aside, path)
+        undo.pop_all()
+    for aside in discarded.values():
+        with suppress(OSError):  # under this name it is no part of any run
+            patiently(aside.unlink)
+
+
+def _flush_folder(folder: Path) -> None:
+    """A rename survives a power cut only once its folder is flushed. Windows cannot open one."""
+    if sys.platform != "win32":
+        with suppress(OSError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
             finally:
-                os.close(folder)
+                os.close(descriptor)

@@ -5,14 +5,22 @@ import json
 import logging
 import re
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import yaml
 
 from paceline import __version__
-from paceline.run.files import PARTIAL_SUFFIX, write_atomically, write_or_warn
+from paceline.run.files import (
+    DISCARDED_SUFFIX,
+    PARTIAL_SUFFIX,
+    delete_all_or_none,
+    patiently,
+    refusal,
+    write_atomically,
+    write_or_warn,
+)
 from paceline.run.lock import lock_run
 from paceline.settings import CheckpointSettings, RunSettings
 from paceline_envs.errors import PacelineError
@@ -21,6 +29,8 @@ logger = logging.getLogger(__name__)
 
 LATEST, BEST, REPLAY = "checkpoint.pt", "best.pt", "replay_buffer.pt"
 LOGS, ORIGINALS, CONFIGURATION, STATUS = "run_logs", "mlagents_originals", "configuration.yaml", "training_status.json"
+# ML-Agents' words, which Editor plug-ins match.
+FOUND, NOT_FOUND = "Previous data from this run ID was found", "Previous data from this run ID was not found"
 
 FORBIDDEN_CHARACTERS = re.compile(r'[<>:"/\\|?*\x00-\x1f\ud800-\udfff]|[. ]$')
 WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|com[0-9¹²³]|lpt[0-9¹²³]) *(\..*)?", re.IGNORECASE)
@@ -60,9 +70,12 @@ def numbered_files(folder: Path, extension: str) -> list[Path]:
 
 def read_status(run_folder: Path) -> dict[str, dict[str, Any]]:
     """Empty if the file is missing or damaged: ML-Agents writes it only on a clean exit, and we can do without it."""
+    path = run_folder / LOGS / STATUS
     try:
-        status = json.loads((run_folder / LOGS / STATUS).read_bytes())
+        status = json.loads(patiently(path.read_bytes))
         return {name: entry for name, entry in status.items() if isinstance(entry, dict)}
+    except PermissionError as error:
+        raise PacelineError(refusal("read", path, error)) from error
     except (OSError, ValueError, AttributeError):
         return {}
 
@@ -112,24 +125,24 @@ class RunFolder:
             text = yaml.safe_dump(settings.as_dict(), sort_keys=False, allow_unicode=True)
             write_or_warn(self.path / CONFIGURATION, text.encode("utf-8"))
 
-    def write_status(self, status: dict[str, dict[str, Any]]) -> None:
+    def write_status(self, status: dict[str, dict[str, Any]]) -> OSError | None:
         metadata = {"stats_format_version": "0.3.0", **status.get("metadata", {}), "paceline_version": __version__}
-        write_or_warn(self.status_path, json.dumps({**status, "metadata": metadata}, indent=4).encode("utf-8"))
+        return write_or_warn(self.status_path, json.dumps({**status, "metadata": metadata}, indent=4).encode("utf-8"))
 
     def keep_original(self, path: Path) -> None:
         """Copies a file of ML-Agents' that is about to be replaced. An earlier copy stays as it is."""
         copy = self.originals / path.relative_to(self.path)
         if path.is_file() and not copy.exists():
             copy.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(copy, path.read_bytes())
+            write_atomically(copy, patiently(path.read_bytes))
 
     def _check_sources(self, existed: bool) -> None:
         settings = self.settings
         if settings.resume:
             if not existed:
                 raise PacelineError(
-                    f"There is no run to resume at {self.path}. Check --run-id and --results-dir, or leave out "
-                    "--resume to start a new run."
+                    f"{NOT_FOUND}. There is no run to resume at {self.path}. Check --run-id and --results-dir, or "
+                    "leave out --resume to start a new run."
                 )
             return
         sources = list(self._init_paths)
@@ -151,24 +164,31 @@ class RunFolder:
         has_results = any(path.name not in (LOGS, CONFIGURATION) for path in self.path.iterdir())
         if has_results and not (settings.resume or settings.force):
             raise PacelineError(
-                f"Run id '{settings.run_id}' already has results in {self.path}. Add --resume to carry on, add --force "
-                "to delete them and start again, or choose another --run-id."
+                f"{FOUND}. Run id '{settings.run_id}' already has results in {self.path}. Add --resume to carry on, "
+                "add --force to delete them and start again, or choose another --run-id."
             )
         if settings.inference:
             return
-        for folder in (self.path, self.logs, *self.behavior_folders()):
-            for partial in folder.glob(f"*{PARTIAL_SUFFIX}"):
-                partial.unlink()
+        self._sweep(PARTIAL_SUFFIX)
         if not settings.resume:
-            for path in self._own_files():
-                path.unlink(missing_ok=True)
-                if path.parent not in (self.path, self.logs) and not any(path.parent.iterdir()):
-                    path.parent.rmdir()
+            files = self._own_files()
+            delete_all_or_none(files)
+            self._sweep(DISCARDED_SUFFIX)
+            for folder in {path.parent for path in files} - {self.path, self.logs}:
+                with suppress(OSError):  # it has files of the user's, or a program is watching it
+                    folder.rmdir()
         status = read_status(self.path)
         if "paceline_version" not in status.get("metadata", {}):
             if settings.resume:
                 self._keep_originals()
             self.write_status(status)  # marks the folder as ours
+
+    def _sweep(self, suffix: str) -> None:
+        """Clears what a killed trainer left. Nothing reads these files, so one that is held can stay."""
+        for folder in (self.path, self.logs, *self.behavior_folders()):
+            for leftover in folder.glob(f"*{suffix}"):
+                with suppress(OSError):
+                    leftover.unlink()
 
     def _keep_originals(self) -> None:
         behaviors = [folder for folder in self.behavior_folders() if (folder / LATEST).exists()]

@@ -75,10 +75,11 @@ class Run:
                 self.roster.save(self.learners.values(), final=True)
                 raise
             if self.stopping.is_set() and not self.settings.checkpoint_settings.inference:
-                logger.info("Stopping: saving the models. Use --resume to carry on.")
+                logger.info("Learning was interrupted. Saving the models; use --resume to carry on.")
             self.roster.save(self.learners.values(), final=True)
             self.fleet.pool.close()
             self._evaluate_last()
+        self.roster.checkpoints.confirm()
         return {name: self.folder.model_path(name) for name in self.learners}
 
     def _play(self) -> None:
