@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from paceline import __version__
+from paceline_envs.console import escape_unprintable
 from paceline_envs.errors import PacelineError
 
 COMMANDS = {
@@ -61,6 +62,7 @@ def load_from_hf(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(command: str, program: str, argv: Sequence[str] | None) -> int:
+    escape_unprintable()
     try:
         module = import_module(f"paceline.cli.{command.replace('-', '_')}")
         parser = argparse.ArgumentParser(prog=program, description=COMMANDS[command])
