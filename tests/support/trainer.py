@@ -31,6 +31,12 @@ TAKE_TERMINAL = (
     "import fcntl, os, signal, sys, termios; signal.signal(signal.SIGHUP, signal.SIG_DFL); "
     "fcntl.ioctl(0, termios.TIOCSCTTY, 0); os.execvp(sys.argv[1], sys.argv[1:])"
 )
+# Windows sends Ctrl-C only to the sender's own console, so the sender moves to the trainer's.
+PRESS_CTRL_C = (
+    "import ctypes, sys; kernel = ctypes.windll.kernel32; kernel.FreeConsole(); "
+    "assert kernel.AttachConsole(int(sys.argv[1])); kernel.SetConsoleCtrlHandler(None, True); "
+    "assert kernel.GenerateConsoleCtrlEvent(0, 0)"
+)
 
 
 def wait_until(condition, describe=lambda: "", seconds=PATIENCE_SECONDS):
@@ -90,7 +96,7 @@ class Trainer:
             stdout=device,
             stderr=device,
             start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),  # a console of its own
         )
         os.close(device)
         self.pid = self.process.pid
@@ -140,10 +146,10 @@ class Trainer:
         return list(filter(is_running, self._family))
 
     def signal(self, number=signal.SIGINT):
-        """Signal its process group, as a terminal does. Windows can send a group only Ctrl-Break."""
+        """Signal its process group, as a terminal does. Windows has only Ctrl-C."""
         self.family()
         if sys.platform == "win32":
-            self.process.send_signal(signal.CTRL_BREAK_EVENT)
+            subprocess.run([sys.executable, "-c", PRESS_CTRL_C, str(self.pid)], check=True)
         else:
             os.killpg(self.pid, number)
 
