@@ -13,5 +13,9 @@ class EnvStopped(PacelineError):
         self.clean = clean  # it chose to quit, as when Play is stopped
 
 
+class EnvSilent(EnvStopped):
+    """A build connected, and none of its agents asked for a decision in time."""
+
+
 class EnvAbsent(PacelineError):
     """Nothing connected in time to a port where the user starts the game by hand."""

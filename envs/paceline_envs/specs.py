@@ -1,6 +1,6 @@
 """What a behaviour observes and how it acts."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +15,7 @@ class SensorSpec:
     kind: Literal["vector", "image", "entities"] = "vector"
     goal: bool = False
     as_bytes: bool = False  # an image that travels as 0..255 and is scaled only inside the network
+    one_tag_grid: bool = field(default=False, compare=False)  # its PNGs hold the values in their red planes alone
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -41,6 +42,7 @@ class ActionSpec:
 class BehaviorSpec:
     sensors: tuple[SensorSpec, ...]
     actions: ActionSpec
+    package: str | None = field(default=None, compare=False)  # the version of Unity's package that the game reported
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -48,7 +50,8 @@ class BehaviorSpec:
     @classmethod
     def from_dict(cls, plain: dict[str, Any]) -> "BehaviorSpec":
         sensors = tuple(SensorSpec(**{**sensor, "shape": tuple(sensor["shape"])}) for sensor in plain["sensors"])
-        return cls(sensors, ActionSpec(plain["actions"]["continuous"], tuple(plain["actions"]["branches"])))
+        actions = ActionSpec(plain["actions"]["continuous"], tuple(plain["actions"]["branches"]))
+        return cls(sensors, actions, plain.get("package"))
 
     def describe(self) -> str:
         shapes = ", ".join(str(list(sensor.shape)) for sensor in self.sensors)

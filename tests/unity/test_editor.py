@@ -98,6 +98,16 @@ def test_a_paused_editor_has_no_timeout(listen):
     assert not reply.done()
 
 
+def test_a_game_that_never_asks_is_told_once_what_to_check(listen, monkeypatch, caplog):
+    monkeypatch.setattr(unity_env, "_FIRST_DECISION_WAIT_S", 0.3)
+    silent, paused = listen(), listen()
+    editors = Editor(silent.port), playing(paused)
+    editors[0].connect(silent)
+    assert silent.receive(1) is paused.receive(1) is None
+    (warning,) = (record.message for record in caplog.records if record.levelno == logging.WARNING)
+    assert "Behavior Type" in warning and "Decision Requester" in warning
+
+
 def test_stopping_play_is_a_clean_stop_and_the_port_is_free_at_once(listen):
     env = listen()
     editor = playing(env)
@@ -121,7 +131,9 @@ def test_an_editor_that_vanishes_is_noticed(listen):
 def test_a_second_game_is_turned_away_and_the_first_plays_on(listen):
     env = listen()
     first = playing(env)
-    assert game.reply_status(Editor(env.port).exchange(env, game.greeting())) == 400
+    second = Editor(env.port)
+    for message in game.greeting(), game.message(), FIRST, game.message(status=400):  # Unity goes on after a refusal
+        assert game.reply_status(second.exchange(env, message)) == 400
     reply = first.ask(FIRST)
     env.send([zero_actions(steps) for steps in next_request(env)])
     assert game.reply_status(reply.result()) == 200

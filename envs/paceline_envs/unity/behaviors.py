@@ -41,12 +41,13 @@ class StepsDecoder:
         first_entry: Any,
         layout: ImageLayout,
         decoded_limit: int = limits.REQUEST_DECODED_BYTES,
+        package: str | None = None,
     ) -> None:
         name, marker, team = key.rpartition("?team=")
         has_team = marker and team.removeprefix("-").isdecimal() and len(team) <= 11
         self.behavior, self.team = (name, int(team)) if has_team else (key, 0)
         self._sensors = [SensorDecoder(observation, layout) for observation in first_entry.observations]
-        self.spec = BehaviorSpec(tuple(sensor.spec for sensor in self._sensors), actions)
+        self.spec = BehaviorSpec(tuple(sensor.spec for sensor in self._sensors), actions, package)
         self._decoded_limit = decoded_limit
         self._row_bytes = actions.choices + sum(math.prod(s.shape) * s.dtype.itemsize for s in self.spec.sensors)
 

@@ -32,6 +32,7 @@ class Conversation:
         self.side_channels = SideChannels(options, side_channels)
         self._options = options
         self._layout = ImageLayout()
+        self._package: str | None = None
         self._announced: dict[str, ActionSpec] = {}
         self._codecs: dict[str, tuple[StepsDecoder, ActionsEncoder]] = {}
         self._asking: list[ActionsEncoder] = []
@@ -51,6 +52,7 @@ class Conversation:
             )
         logger.info("Connected to Unity environment with %s", versions)
         self._layout = ImageLayout.of_package(_version(package), self._options.float_image_order)
+        self._package = ".".join(map(str, _version(package))) or None
         setup = {
             "seed": (self._options.seed + 2**31) % 2**32 - 2**31,
             "communication_version": COMMUNICATION_VERSION,
@@ -93,7 +95,8 @@ class Conversation:
         if key not in self._announced:
             raise PacelineError(f"The game sent agents of {key!r} without describing that behaviour's actions.")
         actions = self._announced[key]
-        self._codecs[key] = StepsDecoder(key, actions, first_entry, self._layout), ActionsEncoder(key, actions)
+        decoder = StepsDecoder(key, actions, first_entry, self._layout, package=self._package)
+        self._codecs[key] = decoder, ActionsEncoder(key, actions)
         logger.info("Connected new brain: %s", key)
         return self._codecs[key]
 

@@ -45,8 +45,11 @@ def split_pngs(data: bytes) -> Iterator[Png]:
         yield Png(height, width, data[start:at], b"".join(stream))
 
 
-def decode_pngs(data: bytes, mapping: Sequence[int], out: np.ndarray) -> None:
-    """Fill `out`, bytes of shape (channels, height, width). `mapping` gives each plane's channel, or -1 to drop it."""
+def decode_pngs(data: bytes, mapping: Sequence[int], out: np.ndarray, is_grid: bool = False) -> None:
+    """Fill `out`, bytes of shape (channels, height, width). `mapping` gives each plane's channel, or -1 to drop it.
+
+    Planes that share a channel are averaged, as Unity does for a grey camera. A grid fills only the first of them.
+    """
     channels, height, width = out.shape
     needed = -(-(len(mapping) or channels) // _PLANES)
     if needed * height * width > OBSERVATION_VALUES:
@@ -62,7 +65,7 @@ def decode_pngs(data: bytes, mapping: Sequence[int], out: np.ndarray) -> None:
         out[:] = planes[:channels]
         return
     for channel, sources in enumerate(_sources(mapping or (0, 0, 0), channels)):
-        if len(sources) == 1:
+        if len(sources) == 1 or is_grid:
             out[channel] = planes[sources[0]]
         else:
             out[channel] = (planes[sources].sum(0, np.uint32) + len(sources) // 2) // len(sources)
@@ -94,6 +97,11 @@ def _sources(mapping: Sequence[int], channels: int) -> list[list[int]]:
 def _planes(png: Png, height: int, width: int) -> np.ndarray:
     from PIL import Image  # here, so that games without cameras start sooner
 
+    if height != width and (png.width, png.height) == (height, width):
+        raise PacelineError(
+            f"it declares {width} by {height} cells and sends {height} by {width}, as Unity does for a grid that is "
+            "not square. In the Grid Sensor component, give Grid Size the same X and Z"
+        )
     if (png.height, png.width) != (height, width):
         raise PacelineError(f"its PNG is {png.width} by {png.height} pixels, but it declares {width} by {height}")
     try:

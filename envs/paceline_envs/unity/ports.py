@@ -41,7 +41,8 @@ def free_addresses(bind: str | None, port: int) -> list[str]:
 def port_taken(port: int) -> PacelineError:
     return PacelineError(
         f"Port {port} is in use by {_holder(port) or 'another program'}. "
-        "Stop that program, or choose another port with --base-port."
+        "Stop that program, or choose another port with --base-port. To train in the Editor on another port, also add "
+        "--attach 1, and set Editor Port in Project Settings > ML-Agents."
     )
 
 

@@ -15,6 +15,8 @@ from paceline_envs.unity.limits import OBSERVATION_VALUES
 # Unity's dimension properties.
 _PLAIN, _SPATIAL, _VARIABLE = 1, 2, 4
 _PROPERTIES = {"vector": (_PLAIN,), "entities": (_VARIABLE, _PLAIN), "image": (_PLAIN, _SPATIAL, _SPATIAL)}
+# Only its name tells a grid from a camera. Unity's own end in -OneHot, and the component's default name is GridSensor.
+_GRID_NAME = re.compile(r"-OneHot$|GridSensor")
 
 
 class ImageLayout(NamedTuple):
@@ -43,7 +45,10 @@ class SensorDecoder:
             shape = (shape[2], shape[0], shape[1]) if channels_last else shape
             self._floats_channels_last = channels_last or layout.floats_channels_last
         compressed = observation.compression == messages.PNG
-        self.spec = SensorSpec(observation.name, shape, kind, observation.purpose == messages.GOAL_SIGNAL, compressed)
+        self._is_grid = bool(_GRID_NAME.search(observation.name))
+        one_tag = self._is_grid and compressed and (shape[0] == 1 or observation.mapping[:3] == [0, 0, 0])
+        goal = observation.purpose == messages.GOAL_SIGNAL
+        self.spec = SensorSpec(observation.name, shape, kind, goal, compressed, one_tag)
         self._size = math.prod(shape)
         self._stride = len(example)
         self._offset = 0
@@ -88,7 +93,7 @@ class SensorDecoder:
                 )
             if observation.compression == messages.PNG and self.spec.kind == "image":
                 pixels = out if self.spec.as_bytes else np.empty(out.shape, np.uint8)
-                images.decode_pngs(observation.compressed, observation.mapping[:], pixels)
+                images.decode_pngs(observation.compressed, observation.mapping[:], pixels, self._is_grid)
                 if not self.spec.as_bytes:  # this agent compresses what the first one sent as floats
                     out[:] = pixels / np.float32(255)
                 return

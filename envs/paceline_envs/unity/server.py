@@ -9,8 +9,8 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import suppress
 from importlib import import_module
 from typing import Any
@@ -155,6 +155,23 @@ class DirectServer:
         )
 
 
+class _DaemonExecutor:
+    """Runs calls one at a time. Python would wait at exit for a ThreadPoolExecutor that holds an unanswered request."""
+
+    def __init__(self) -> None:
+        self._turn = threading.Lock()
+
+    def submit(self, call: Callable[..., None], *arguments: Any) -> Future[None]:
+        done: Future[None] = Future()
+
+        def run() -> None:
+            with self._turn:
+                done.set_result(call(*arguments))
+
+        threading.Thread(target=run, daemon=True).start()
+        return done
+
+
 class ThreadedServer:
     def __init__(self, addresses: list[str]) -> None:
         self.port = _port_of(addresses[0])
@@ -164,9 +181,9 @@ class ThreadedServer:
         _, service, method = METHOD.split("/")
         # Taken as a stream, because a unary handler never hears of a request that was too large.
         handlers: Any = {method: grpc.stream_unary_rpc_method_handler(self._exchange)}
-        self._threads = ThreadPoolExecutor(1)
+        executor: Any = _DaemonExecutor()
         self._server = grpc.server(
-            self._threads, [grpc.method_handlers_generic_handler(service, handlers)], options=_options()
+            executor, [grpc.method_handlers_generic_handler(service, handlers)], options=_options()
         )
         bound = False
         with suppress(RuntimeError):
@@ -194,7 +211,6 @@ class ThreadedServer:
     def close(self) -> None:
         self._replies.put(None)
         self._server.stop(_CLOSING_GRACE_S).wait()
-        self._threads.shutdown()
 
     def _exchange(self, requests: Iterator[bytes], context: Any) -> bytes:
         self._context, request = context, None

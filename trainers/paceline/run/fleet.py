@@ -13,7 +13,7 @@ from paceline.rollout.messages import Brief, Ended, Orders, Plan, Report, Role, 
 from paceline.rollout.pool import Pool, WorkerLost
 from paceline.settings import RunSettings
 from paceline_envs.env import Sampler
-from paceline_envs.errors import EnvAbsent, EnvStopped, PacelineError
+from paceline_envs.errors import EnvAbsent, EnvSilent, EnvStopped, PacelineError
 from paceline_envs.options import EDITOR_PORT, EnvOptions
 from paceline_envs.specs import BehaviorSpec
 
@@ -121,8 +121,8 @@ class Fleet:
             raise RuntimeError(f"Worker {index} failed:\n{error}")
         if isinstance(error, EnvAbsent):
             carry_on = self._worth_waiting(error)
-        elif not isinstance(error, EnvStopped):
-            raise error
+        elif not isinstance(error, EnvStopped) or (isinstance(error, EnvSilent) and not self.specs):
+            raise error  # a build that has never played would not play after a restart
         elif self.by_hand and not isinstance(error, WorkerLost):
             self.last_left, carry_on = time.monotonic(), True
             logger.info("%s Waiting %d s for it to start again.", error, self.settings.timeout_wait)

@@ -46,6 +46,19 @@ def with_stored_critics(settings: BehaviorSettings, state: Mapping[str, Any], be
     return attrs.evolve(settings, hyperparameters=attrs.evolve(own, **kept))
 
 
+def warn_of_dimmed_grids(spec: BehaviorSpec, state: Mapping[str, Any], behavior: str) -> None:
+    """ML-Agents, and Paceline before it marked such grids, averaged a one-tag grid's red plane with two empty ones."""
+    stored = state.get("spec", {}).get("sensors", [])
+    if all("one_tag_grid" not in sensor for sensor in stored):
+        for sensor in (sensor for sensor in spec.sensors if sensor.one_tag_grid):
+            logger.warning(
+                "%s was trained on a third of the values that its grid sensor '%s' gives a model in the game. It now "
+                "gets the true values, so its reward may dip while it adapts. Train on, then use the new model.",
+                behavior,
+                sensor.name,
+            )
+
+
 def restore(algorithm: Algorithm, state: Mapping[str, Any], behavior: str) -> None:
     changes = list(_misfits(algorithm.state_dict(), state["algorithm"]))
     if "settings" in state:
