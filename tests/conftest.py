@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+import paceline.rollout.runtime  # noqa: F401 (turns off ONNX Runtime's telemetry before a test imports it)
+
 # What touches files, processes and signals, and so can differ on Windows. `.ci/windows` runs these there.
 ON_WINDOWS = ("windows", "storage", "faults", "formats", "unity/test_builds.py", "statistics/test_events.py")
 
@@ -13,8 +15,6 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if any(item.path.is_relative_to(Path(__file__).parent / part) for part in ON_WINDOWS):
             item.add_marker("windows")
-
-import paceline.rollout.runtime  # noqa: F401 (turns off ONNX Runtime's telemetry before a test imports it)
 
 
 @pytest.fixture(scope="session")

@@ -201,3 +201,19 @@ def test_a_plugin_brings_its_own_hyperparameters(read, refusal, monkeypatch):
     assert read(yaml.safe_dump(settings.as_dict())) == settings
     assert "'rate' is missing" in refusal("behaviors: {A: {trainer_type: a2c}}")
     assert "failed to load" in refusal("behaviors: {A: {trainer_type: gone}}")
+
+
+@pytest.mark.parametrize(
+    ("written", "typed", "warned"),
+    [
+        ({}, {"base_port": 5005}, True),
+        ({"base_port": 6000}, {}, True),
+        ({"base_port": 5005}, {}, False),
+        ({}, {"base_port": 5004}, False),
+        ({"base_port": 6000}, {"attach": 1}, False),
+        ({"base_port": 6000}, {"env_path": "Game"}, False),
+    ],
+)
+def test_a_port_that_the_editor_will_not_use_is_warned_of(caplog, written, typed, warned):
+    read_settings({"env_settings": written}, {"env_settings": typed})
+    assert ("--attach 1" in caplog.text) == warned

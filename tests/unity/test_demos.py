@@ -3,7 +3,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import torch
 
+from paceline.rewards.recordings import recorded_transitions
+from paceline.settings.reader import read_settings
 from paceline_envs.env import Actions
 from paceline_envs.errors import PacelineError
 from paceline_envs.scenes import wire
@@ -214,3 +217,17 @@ def test_the_old_camera_recording_loads_channels_first(corpus):
     frames = load_demonstrations(corpus / "demos" / "old_camera_png_hwc.demo").observations[0]
     assert (frames.shape, frames.dtype) == ((37, 3, 84, 84), np.uint8)
     assert frames.std() > 10
+
+
+@pytest.mark.parametrize(("order", "expected"), [("chw", [0, 1, 2, 3, 4, 5, 6, 7]), ("hwc", [0, 2, 4, 6, 1, 3, 5, 7])])
+def test_training_reads_recordings_in_the_runs_image_order(tmp_path, order, expected):
+    picture = observation((2, 2, 2), range(8), properties=CHANNELS_FIRST)
+    path = tmp_path / "a.demo"
+    path.write_bytes(demo_file(brain(), [demo_record(agent(0, picture), [0.5])] * 3))
+    recorded = {"demo_path": str(path)}
+    behavior = {"behavioral_cloning": recorded, "reward_signals": {"gail": recorded}}
+    settings = read_settings({"default_settings": behavior, "env_settings": {"float_image_order": order}})
+    own, spec = settings.for_behavior("Test"), load_demonstrations(path).spec
+    for source in own.behavioral_cloning, own.reward_signals["gail"]:
+        steps, _ = recorded_transitions(source, spec, False, torch.device("cpu"))
+        assert steps.observations[0][0].ravel().tolist() == expected

@@ -49,3 +49,16 @@ def test_workers_and_help_start_light(modules, absent):
     code = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, encoding="utf-8", check=True).stdout
     assert not set(loaded.split()) & set(absent.split())
+
+
+def test_onnx_runtime_is_only_ever_loaded_with_its_telemetry_off():
+    sources = [path for folder in ("trainers", "envs") for path in (PACKAGE.parents[1] / folder).rglob("*.py")]
+    assert [path.name for path in sources if any(name.startswith("onnxruntime") for name in imported(path))] == [
+        "runtime.py"
+    ]
+    watch = (
+        "import os, sys; os.environ.pop('ORT_DISABLE_TELEMETRY', None); sys.addaudithook(lambda event, args: "
+        "event == 'import' and args[0] == 'onnxruntime' and print(os.environ.get('ORT_DISABLE_TELEMETRY'))); "
+        "import paceline.rollout.process"
+    )
+    assert subprocess.check_output([sys.executable, "-c", watch]).split() == [b"1"]

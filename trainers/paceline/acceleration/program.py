@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import onnxruntime
 import torch
 from torch import Tensor
 
 from paceline.acceleration.graph import ONNX_TYPES, Node, Value
 from paceline.acceleration.onnx_messages import add_constant, add_node, declare, new_model
 from paceline.acceleration.tree import leaves, map_tensors
+from paceline.rollout.runtime import onnxruntime
 
 OPSETS = {"": 17, "com.microsoft": 1}
 IR_VERSION = 8

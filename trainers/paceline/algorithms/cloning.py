@@ -27,7 +27,7 @@ class Cloning:
         assert cloning is not None
         self._actor, self._settings = actor, cloning
         self._rate = settings.hyperparameters.learning_rate * cloning.strength
-        self._recorded, ends = recorded_transitions(cloning.demo_path, actor.spec, squashed, tuning.device)
+        self._recorded, ends = recorded_transitions(cloning, actor.spec, squashed, tuning.device)
         self._length = memory.sequence_length if memory else 1
         self._sequences = cut_sequences(ends, self._length).to(tuning.device)
         available = len(self._sequences)

@@ -15,14 +15,14 @@ def run(arguments: argparse.Namespace) -> int:
     rows = {"Written by": found.producer, "Model version": found.version}
     rows |= {f"Input {name}": list(shape) for name, shape in found.inputs.items()}
     rows |= {"Continuous actions": found.continuous, "Discrete branches": list(found.branches)}
-    rows |= {"Memory size": found.memory_size}
+    rows |= {"Memory size": found.memory_size, "Unity packages": None if found.faults else found.packages}
     lines = [f"{label}: {value}" for label, value in rows.items() if value]
     lines += [f"Caution: {text}" for text in found.cautions] + [f"Fault: {text}" for text in found.faults]
     if found.faults:
         lines.append("Unity cannot use this model.")
     else:
         scope = ", apart from the cautions" if found.cautions else ""
-        lines.append(f"This model meets the loading rules of Unity's ML-Agents package 2.0 and later{scope}.")
+        lines.append(f"This model meets the loading rules of Unity's ML-Agents package {found.packages}{scope}.")
         lines.append("The agent's sensors and actions must match those above.")
     for line in lines:  # names come from the file, so they may hold anything
         print("".join(c if c.isprintable() and c.isascii() else ascii(c)[1:-1] for c in line))

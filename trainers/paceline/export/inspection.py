@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 
 from paceline.export.operators import node_cautions, stored_names, unknown_operators
+from paceline.rollout.entity_order import unscrambled_inputs
+from paceline.rollout.runtime import onnxruntime
 from paceline_envs.errors import PacelineError
 
 INPUT_NAMES = {
@@ -23,6 +24,7 @@ Outputs = dict[str, np.ndarray]
 class Inspection:
     producer: str
     inputs: dict[str, tuple[int, ...]]  # without the batch axis; 0 for a size that is not fixed
+    packages: str = "2.0 and later"  # of Unity's ML-Agents, in which it plays as it was trained
     version: int = 0
     continuous: int = 0
     branches: tuple[int, ...] = ()
@@ -51,6 +53,7 @@ def inspect_model(model: onnx.ModelProto) -> Inspection:
     found = Inspection(f"{model.producer_name} {model.producer_version}".strip(), input_shapes(model.graph))
     _check_file(model, found)
     _check_input_types(model.graph, found)
+    _check_entities(model.graph, found)
     outputs = None if found.faults else _run_blank(model, found)
     if outputs is not None and _read_constants(model.graph, outputs, found):
         _check_weights(model.graph, found)
@@ -80,10 +83,23 @@ def _check_input_types(graph: onnx.GraphProto, found: Inspection) -> None:
     for name, kind in _input_types(graph).items():
         if kind.elem_type != onnx.TensorProto.FLOAT:
             found.faults.append(f"The input {name} is not float32, which is all that Unity sends.")
-        elif not 1 <= len(found.inputs[name]) <= 3 or min(found.inputs[name]) < 1:
+        elif not 1 <= len(found.inputs[name]) <= 3 or not all(dim.HasField("dim_value") for dim in kind.shape.dim[1:]):
             found.faults.append(f"The input {name} needs a batch axis, then one to three axes of fixed size.")
         elif kind.shape.dim[0].dim_value:
             found.faults.append(f"The input {name} has a fixed batch size, but Unity's changes from step to step.")
+
+
+def _check_entities(graph: onnx.GraphProto, found: Inspection) -> None:
+    entities = {name for name, shape in found.inputs.items() if name.startswith("obs_") and len(shape) == 2}
+    if entities:
+        for_package_2 = unscrambled_inputs(graph) >= entities
+        found.packages, other, example = (
+            ("2.x", "3.0 and later", "3.0") if for_package_2 else ("3.0 and later", "2.x", "2.0")
+        )
+        found.cautions.append(
+            f"In package {other} its Buffer Sensor is scrambled, with no error. "
+            f"For that package, run: paceline export RUN --unity-package {example}"
+        )
 
 
 def _run_blank(model: onnx.ModelProto, found: Inspection) -> Outputs | None:

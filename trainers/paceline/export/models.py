@@ -11,16 +11,22 @@ from paceline.export.writer import BATCH, Model
 from paceline.networks.actor import Actor
 from paceline.networks.distributions import LOG_ROOT_TAU, Gaussian
 from paceline.networks.layers import EPSILON
+from paceline.rollout.entity_order import SWAP, scrambles_entities
 
 MODEL_VERSION = 3
 ACTION_RANGE = 3.0  # an unsquashed action is clipped to this, then divided by it
 
 
 @torch.no_grad()
-def unity_model(actor: Actor) -> bytes:
-    """The file for Unity's ML-Agents package, 2.0 and later."""
+def unity_model(actor: Actor, package: str | None = None) -> bytes:
+    """The file for this version of Unity's ML-Agents package, or else the game's. Only entities depend on it."""
     model, actions, memory = Model(), actor.spec.actions, ""
     observations = [model.input(f"obs_{i}", [BATCH, *sensor.shape]) for i, sensor in enumerate(actor.spec.sensors)]
+    for index, sensor in enumerate(actor.spec.sensors):
+        if sensor.kind == "entities" and scrambles_entities(package or actor.spec.package):
+            observations[index] = model.reshape(
+                model.add("Transpose", observations[index], perm=SWAP), -1, *sensor.shape
+            )
     allowed = model.input("action_masks", [BATCH, actions.choices]) if actor.discrete else ""
     model.constant_output("version_number", [MODEL_VERSION])
     model.constant_output("memory_size", [actor.memory_size])

@@ -50,7 +50,9 @@ class SensorEncoder(nn.Module):
 
     def emit(self, graph: Graph, observations: Sequence[str]) -> tuple[list[str], dict[int, str]]:
         own = {
-            i: self.images[i].emit(graph, observations[i]) if i in self.images else observations[i] for i in self.sizes
+            i: self.images[i].emit(graph, observations[i]) if i in self.images else observations[i]
+            for i, size in self.sizes.items()
+            if size  # Barracuda cannot Concat an input of width 0
         }
         parts = list(own.values())
         if self.entities:
@@ -97,12 +99,13 @@ class Body(nn.Module):
         parts, own = self.encoder.emit(graph, self.normalizers.emit(graph, observations))
         features = self.trunk.emit(graph, graph.concat(parts))
         if self.goal:
-            features = graph.swish(self.goal.emit(graph, features, graph.concat([own[i] for i in self.goal_indices])))
+            goals = graph.concat([own[i] for i in self.goal_indices if i in own])
+            features = graph.swish(self.goal.emit(graph, features, goals))
         return self.memory.emit(graph, features, memory) if self.memory else (features, memory)
 
 
 def _check_sensors(sensors: Sequence[SensorSpec]) -> None:
-    if not sensors:
+    if not any(sensor.shape[0] for sensor in sensors):
         raise PacelineError("The behaviour observes nothing. Add a sensor or a vector observation to its agents.")
     for sensor in sensors:
         if sensor.goal and sensor.kind == "entities":

@@ -52,6 +52,8 @@ class Normalizer(nn.Module):
         return ((rows - self.center) * self.scale).clamp(-LIMIT, LIMIT)
 
     def emit(self, graph: Graph, rows: str) -> str:
+        if not len(self.center):
+            return rows
         scaled = graph.add("Mul", graph.add("Sub", rows, self.center), self.scale)
         return graph.add("Clip", scaled, min=-LIMIT, max=LIMIT)
 

@@ -101,7 +101,7 @@ class GAIL(LearnedSignal):
     ends_with_episode = True
 
     def __init__(self, settings: GAILSettings, spec: BehaviorSpec, squashed: bool, tuning: Tuning) -> None:
-        self._expert, _ = recorded_transitions(settings.demo_path, spec, squashed, tuning.device)
+        self._expert, _ = recorded_transitions(settings, spec, squashed, tuning.device)
         super().__init__(Discriminator(spec, settings, squashed), settings, tuning)
         self.network.body.normalizers.update(self._expert.observations)
         self._totals: defaultdict[str, float] = defaultdict(float)

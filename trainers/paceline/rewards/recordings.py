@@ -5,6 +5,7 @@ import torch
 
 from paceline.acceleration.tree import map_tensors
 from paceline.rewards.signal import Transitions
+from paceline.settings.behavior import CloningSettings, GAILSettings
 from paceline_envs.specs import BehaviorSpec
 from paceline_envs.unity.demos import load_demonstrations
 
@@ -12,10 +13,10 @@ RAW_ACTION_SCALE = 3.0  # an unsquashed policy learns u and sends clip(u, -3, 3)
 
 
 def recorded_transitions(
-    path: str, spec: BehaviorSpec, squashed: bool, device: torch.device
+    source: GAILSettings | CloningSettings, spec: BehaviorSpec, squashed: bool, device: torch.device
 ) -> tuple[Transitions, list[int]]:
     """The steps, and one past the last row of each episode."""
-    demos = load_demonstrations(path).fitted_to(spec)
+    demos = load_demonstrations(source.demo_path, source.float_image_order).fitted_to(spec)
     # A player's controls can go past ±1, which no policy can send.
     continuous = demos.continuous.clip(-1, 1) * (1 if squashed else RAW_ACTION_SCALE)
     one_hots = [choices[:, None] == np.arange(size) for choices, size in zip(demos.discrete.T, spec.actions.branches)]

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import onnxruntime
 
+from paceline.rollout.runtime import onnxruntime
 from paceline_envs.env import Actions
 from paceline_envs.specs import BehaviorSpec
 

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
-import onnxruntime
 
+from paceline.rollout.entity_order import scrambled, unscrambled_inputs
+from paceline.rollout.runtime import onnxruntime
 from paceline_envs.adapters.common import idle_actions
 from paceline_envs.env import Actions, Env, Steps
 from paceline_envs.errors import PacelineError
@@ -33,7 +34,8 @@ class Policy:
     def __init__(self, model: str | Path | bytes, deterministic: bool = False, seed: int | None = None) -> None:
         self.name = "The model" if isinstance(model, bytes) else str(model)
         try:
-            self._session = _open_session(model if isinstance(model, bytes) else Path(model).read_bytes(), seed)
+            proto = onnx.load_model_from_string(model if isinstance(model, bytes) else Path(model).read_bytes())
+            self._session = _open_session(proto, seed)
         except Exception as error:  # protobuf and ONNX Runtime share no base class
             raise PacelineError(f"{self.name} cannot be read as an ONNX model: {error}") from error
         inputs = {each.name: tuple(each.shape[1:]) for each in self._session.get_inputs()}
@@ -48,6 +50,7 @@ class Policy:
         self.memory_size: int = inputs.get("recurrent_in", (0,))[-1]
         if self.memory_size:
             self._outputs["memory"] = "recurrent_out"
+        self._for_package_2 = unscrambled_inputs(proto.graph)
         self._masked = "action_masks" in inputs
         blank = {name: np.ones((1, *shape), np.float32) for name, shape in inputs.items()}
         found = self._session.run([f"{kind}_action_output_shape" for kind in kinds], blank)
@@ -81,6 +84,8 @@ class Policy:
         for index, values in enumerate(arrays):
             is_bytes = values.dtype == np.uint8 and values.ndim == 4
             feed[f"obs_{index}"] = values / np.float32(255) if is_bytes else values.astype(np.float32, copy=False)
+        for name in self._for_package_2:
+            feed[name] = scrambled(feed[name])
         if self._masked:
             masks = np.ones((count, self.actions.choices)) if allowed is None else allowed
             feed["action_masks"] = np.asarray(masks, np.float32)
@@ -96,8 +101,8 @@ class Policy:
         )
 
 
-def _open_session(data: bytes, seed: int | None) -> onnxruntime.InferenceSession:
-    model, rng = onnx.load_model_from_string(data), np.random.default_rng(seed)
+def _open_session(model: onnx.ModelProto, seed: int | None) -> onnxruntime.InferenceSession:
+    rng = np.random.default_rng(seed)
     for node in model.graph.node:
         if node.op_type in RANDOM_OPERATORS and all(attribute.name != "seed" for attribute in node.attribute):
             node.attribute.append(onnx.helper.make_attribute("seed", float(rng.integers(2**24))))

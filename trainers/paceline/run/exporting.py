@@ -9,6 +9,7 @@ import torch
 
 from paceline.export.inspection import input_shapes, read_model
 from paceline.networks.actor import Actor
+from paceline.rollout.entity_order import unscrambled_inputs
 from paceline.run.checkpoints import newest_checkpoint, read_checkpoint
 from paceline.run.folder import ORIGINALS, numbered_files
 from paceline.run.upstream_weights import Weights, translate, upstream_step
@@ -95,7 +96,8 @@ def _upstream_spec(folder: Path, policy: Weights) -> BehaviorSpec:
         kind: Any = {1: "vector", 2: "entities", 3: "image"}[len(shape)]
         sensors.append(SensorSpec(name, shape, kind, goal=name in goals))
     branches = tuple(int(size) for size in policy["discrete_act_size_vector"].flatten())
-    return BehaviorSpec(tuple(sensors), ActionSpec(int(policy["continuous_act_size_vector"]), branches))
+    package = "2.0" if unscrambled_inputs(graph) else None  # ML-Agents 1.x writes the plain form whatever the game
+    return BehaviorSpec(tuple(sensors), ActionSpec(int(policy["continuous_act_size_vector"]), branches), package)
 
 
 def _goal_inputs(graph: onnx.GraphProto) -> set[str]:

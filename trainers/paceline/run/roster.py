@@ -4,6 +4,7 @@ import itertools
 import logging
 import threading
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -20,7 +21,7 @@ from paceline.run.curriculum import Curriculum, Standing
 from paceline.run.fleet import Directions, Fleet
 from paceline.run.folder import LATEST, RunFolder
 from paceline.run.learner import Learner, algorithm_class, as_ours
-from paceline.run.restoring import initialize, restore, with_stored_critics
+from paceline.run.restoring import initialize, restore, warn_of_dimmed_grids, with_stored_critics
 from paceline.run.self_play import Bench, League
 from paceline.run.statistics import Statistics
 from paceline.run.timers import Timers
@@ -110,12 +111,14 @@ class Roster:
 
     def _build(self, name: str, spec: BehaviorSpec) -> None:
         settings, start = self.settings.for_behavior(name), self.settings.checkpoint_settings
+        spec = replace(spec, package=self.settings.env_settings.unity_package or spec.package)
         state = self.checkpoints.load(name) if start.resume else None
         donor = initial_checkpoint(self.settings, name) if state is None else None
         if donor:
             state = read_checkpoint(donor)
         if state is not None:
             settings = with_stored_critics(settings, state, name)
+            warn_of_dimmed_grids(spec, state, name)
         local_workers = 0 if self.settings.env_settings.ray else len(self.fleet.plans)
         tuning = choose_tuning(self.settings.torch_settings, spec, settings, local_workers)
         tuning.apply()

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from attrs import define
 
-from paceline.settings.fields import as_plain, setting
+from paceline.settings.fields import as_plain, internal, setting
 from paceline.settings.hyperparameters import HYPERPARAMETERS
 from paceline.settings.parameters import SamplerSettings
 from paceline.settings.plugins import load_plugin
@@ -76,6 +76,7 @@ class GAILSettings(RewardSignalSettings):
     encoding_size: int | None = setting(None, "Old name of the signal's `hidden_units`.", low=1)
     use_actions: bool = setting(False, "Imitate the recorded actions as well as the states they reach.")
     use_vail: bool = setting(False, "Give the discriminator a noisy bottleneck: steadier but slower.")
+    float_image_order: str = internal("auto")  # the run's, for reading the recordings
 
 
 REWARD_SIGNALS: dict[str, type] = {
@@ -94,6 +95,7 @@ class CloningSettings:
     samples_per_update: int = setting(0, "Most recorded steps used in one pass. 0 uses all.", low=0)
     num_epoch: int | None = setting(None, "Passes over the recordings in one update. Null means 3.", low=0)
     batch_size: int | None = setting(None, "Recorded steps in one gradient step. Null means the trainer's.", low=0)
+    float_image_order: str = internal("auto")  # the run's, for reading the recordings
 
 
 @define(kw_only=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 from paceline.settings import behavior, parameters, run
 from paceline.settings.hyperparameters import OnPolicyHyperparameters, SACHyperparameters
-from paceline.settings.names import folder_name_fault, nearest
+from paceline.settings.names import folder_name_fault, nearest, package_fault
 from paceline.settings.problems import Block, Problems, shorten
 
 
@@ -66,6 +66,8 @@ def check_block(settings: Any, block: Block, problems: Problems) -> None:
                 error("num_envs", "The Editor is one environment. For more, name a build with --env.", "env_path")
             if settings.base_port + max(settings.num_envs, settings.attach) > 2**16:
                 error("base_port", "The last player's port would be above 65535.")
+            if settings.unity_package and (fault := package_fault(settings.unity_package)):
+                error("unity_package", fault)
             if settings.in_process and settings.ray:
                 error("in_process", "This cannot go with ray (--ray).")
         case behavior.BehaviorSettings():

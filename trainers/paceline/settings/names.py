@@ -26,3 +26,10 @@ def folder_name_fault(name: str, windows: bool) -> str | None:
     if len(name.encode(errors="replace")) > MAX_NAME_BYTES:
         return f"it is longer than {MAX_NAME_BYTES} bytes"
     return None
+
+
+def package_fault(version: str) -> str | None:
+    """Why this names no version of Unity's ML-Agents package that models can be exported for."""
+    if re.fullmatch(r"[2-9](\.[\w.-]+)?", version):
+        return None
+    return "Expected a version of Unity's ML-Agents package from 2.0 on, such as 2.0.1. The Package Manager shows it."

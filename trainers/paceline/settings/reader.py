@@ -11,7 +11,8 @@ from paceline.settings.blocks import BlockReader
 from paceline.settings.checks import check_names
 from paceline.settings.document import read_document
 from paceline.settings.problems import Block, Place, Problems, located, shorten
-from paceline.settings.run import CheckpointSettings, RunSettings
+from paceline.settings.run import CheckpointSettings, EnvSettings, RunSettings
+from paceline_envs.options import EDITOR_PORT
 
 logger = logging.getLogger(__name__)
 
@@ -61,6 +62,7 @@ def read_settings(
             behavior.network_settings.deterministic = True
     check_names(settings, document, problems)
     _choose_start(settings.checkpoint_settings, document, flags.inner("checkpoint_settings"), problems)
+    _check_editor_port(settings.env_settings, document, flags.inner("env_settings"), problems)
     for place, path in _recordings(settings, document):
         if path and not os.path.exists(path):
             report = problems.error if require_files and not settings.checkpoint_settings.inference else problems.warn
@@ -111,6 +113,16 @@ def _choose_start(start: CheckpointSettings, document: Block, flags: Block, prob
         else:
             problems.warn(at("initialize_from"), "This is ignored, because the run resumes.")
             start.initialize_from = None
+
+
+def _check_editor_port(env: EnvSettings, document: Block, flags: Block, problems: Problems) -> None:
+    chosen = "base_port" in flags or env.base_port != EnvSettings().base_port  # saved configs spell out the default
+    if chosen and env.base_port != EDITOR_PORT and not env.env_path and not env.attach:
+        problems.warn(
+            document.inner("env_settings").at("base_port"),
+            f"This is ignored: the Editor connects to port {EDITOR_PORT}. If you have changed Editor Port in Unity's "
+            "Project Settings > ML-Agents, add --attach 1 to listen there.",
+        )
 
 
 def _behaviors_as_written(settings: RunSettings, document: Block) -> Iterator[tuple[BehaviorSettings, Block]]:

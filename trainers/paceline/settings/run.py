@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from attrs import define
 
-from paceline.settings.behavior import BehaviorSettings
+from paceline.settings.behavior import BehaviorSettings, CloningSettings, GAILSettings
 from paceline.settings.fields import as_plain, internal, setting
 from paceline.settings.names import folder_name_fault, nearest
 from paceline.settings.parameters import ParameterSettings
@@ -48,7 +48,9 @@ class EnvSettings:
         path=True,
     )
     env_args: list[str] | None = setting(None, "Arguments for the build. The flag takes the rest of the line.")
-    base_port: int = setting(5005, "Player i uses this port + i. The Editor always uses 5004.", low=0, high=65535)
+    base_port: int = setting(
+        5005, "Player i uses this port + i. The Editor uses 5004, unless you set `attach`.", low=0, high=65535
+    )
     num_envs: int = setting(1, "Copies of the game to run at once. The Editor can be only one.", low=1)
     num_areas: int = setting(1, "Training areas in each copy, where the game replicates them.", low=1)
     timeout_wait: int = setting(60, "Seconds to wait for a player.", low=1)
@@ -60,6 +62,9 @@ class EnvSettings:
     attach: int = setting(0, "Wait for this many players that you start, on ports from `base_port` up.", low=0)
     ray: str | None = setting(None, "Run the games on the Ray cluster at this address.")
     float_image_order: Literal["auto", "chw", "hwc"] = setting("auto", "The layout of uncompressed images.")
+    unity_package: str | None = setting(
+        None, "Export for this version of Unity's ML-Agents package, such as `2.0.1`. Null means the game's own."
+    )
     in_process: bool = setting(False, "Serve the game from the trainer's own process, for debugging.")
 
 
@@ -109,6 +114,9 @@ class RunSettings:
             self.behaviors[name] = self._for_unlisted(name)
         if self.deterministic:
             self.behaviors[name].network_settings.deterministic = True
+        for recordings in self.behaviors[name].behavioral_cloning, self.behaviors[name].reward_signals.get("gail"):
+            if isinstance(recordings, CloningSettings | GAILSettings):
+                recordings.float_image_order = self.env_settings.float_image_order
         return self.behaviors[name]
 
     def _for_unlisted(self, name: str) -> BehaviorSettings:
