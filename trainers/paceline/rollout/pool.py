@@ -73,7 +73,9 @@ class ProcessPool:
             elif message is not None:
                 self.mail.put((index, message))
             else:
-                killed = WorkerLost(f"Its worker process ended with status {process.wait()}.")
+                frozen = process.wait() == 1 and not plan.options.is_unity
+                cause = ", as when the environment crashes, or hangs for longer than --timeout-wait" * frozen
+                killed = WorkerLost(f"Its worker process ended with status {process.returncode}{cause}.")
                 self.mail.put((index, last_word[0] if last_word else Ended(killed)))
 
         assert process.stdin and process.stdout

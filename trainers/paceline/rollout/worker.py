@@ -15,6 +15,7 @@ from paceline.rollout.groups import GroupTrajectories
 from paceline.rollout.messages import Brief, Ended, Orders, Plan, Report, Seat
 from paceline.rollout.screening import Screen, rounds
 from paceline.rollout.trajectories import Trajectories
+from paceline.rollout.watchdog import Watchdog
 from paceline_envs.env import Actions, Env, Steps
 from paceline_envs.errors import EnvStopped, PacelineError
 from paceline_envs.options import open_env
@@ -48,6 +49,7 @@ class Worker:
         self.plan, self.post = plan, post
         self.inbox: queue.SimpleQueue[Orders | None] = queue.SimpleQueue()
         self.dismissed = threading.Event()
+        self.watchdog = Watchdog(plan.options.timeout_wait, self._give_up)
         self.random = np.random.default_rng(plan.options.seed % 2**32)
         self.specs: dict[Seat, BehaviorSpec] = {}
         self.briefs: dict[str, Brief] = {}
@@ -66,8 +68,11 @@ class Worker:
         self.inbox.put(orders)
 
     def run(self) -> None:
+        if not self.plan.options.is_unity:  # UnityEnv has its own timeouts
+            self.watchdog.start()
         try:
-            self.env: Env = open_env(self.plan.options)
+            with self.watchdog:
+                self.env: Env = open_env(self.plan.options)
             try:
                 self._play()
             finally:
@@ -78,6 +83,16 @@ class Worker:
             self.post(Ended(error))
         except Exception:
             self.post(Ended(traceback.format_exc()))
+        finally:
+            self.watchdog.stop()
+
+    def _give_up(self) -> None:
+        """The last word of a worker whose environment hangs. Should that wake up, nothing more is heard of it."""
+        post, self.post = self.post, lambda _: None
+        self.deliver(None)
+        options = self.plan.options
+        hung = f"{options.path} has not answered for {options.timeout_wait:g} seconds."
+        post(Ended(EnvStopped(f"{hung} If it can need that long to start or to take a step, raise --timeout-wait.")))
 
     def _play(self) -> None:
         self._obey(self.inbox.get())
@@ -85,7 +100,8 @@ class Worker:
         while not self.dismissed.is_set():
             started = time.perf_counter()
             try:
-                request = self.env.receive(GLANCE_SECONDS)
+                with self.watchdog:
+                    request = self.env.receive(GLANCE_SECONDS)
             except EnvStopped:
                 self._send_report()
                 raise
@@ -120,7 +136,8 @@ class Worker:
                     sent.append(decision.sent)
                 played.append((table, spoiled, ending, deciding, decision))
             reply.append(sent[0] if len(sent) == 1 else _joined(sent, steps.spec))
-        self.env.send(reply)
+        with self.watchdog:
+            self.env.send(reply)
         return played
 
     def _book(self, played: list[Round]) -> None:
@@ -215,7 +232,8 @@ class Worker:
         self.ordered_lesson, self.match = orders.lesson, orders.match
 
     def _reset(self) -> None:
-        self.env.reset()
+        with self.watchdog:
+            self.env.reset()
         for table in self.tables.values():
             table.trajectories.drop_all()
             table.decider.memories.clear()
