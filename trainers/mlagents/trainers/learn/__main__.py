@@ -1,0 +1,5 @@
+import sys
+
+from paceline.cli.main import learn
+
+sys.exit(learn())
