@@ -1,5 +1,6 @@
 """What every algorithm has: an actor, reward signals, optional cloning, statistics and saved state."""
 
+import copy
 import threading
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
@@ -94,6 +95,13 @@ class Algorithm:
 
     def on_device(self, batch: Any) -> Any:
         return batch if self.device.type == "cpu" else map_tensors(lambda tensor: tensor.to(self.device), batch)
+
+    def actor_on_cpu(self) -> Actor:
+        """For export, whose arithmetic on the weights would fail on a GPU that is out of memory."""
+        if self.device.type == "cpu":
+            return self.actor
+        tensors = [*self.actor.parameters(), *self.actor.buffers()]
+        return copy.deepcopy(self.actor, {id(tensor): tensor.detach().cpu() for tensor in tensors})
 
     def record(self, statistics: Mapping[str, float]) -> None:
         for tag, value in statistics.items():

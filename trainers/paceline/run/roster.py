@@ -102,7 +102,7 @@ class Roster:
                     name,
                     learner.step,
                     self.state(learner),
-                    unity_model(learner.algorithm.actor),
+                    unity_model(learner.algorithm.actor_on_cpu()),
                     learner.settings.keep_checkpoints,
                     fmean(learner.recent_rewards) if learner.recent_rewards else None,
                     final,
