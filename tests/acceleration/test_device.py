@@ -1,11 +1,12 @@
 import logging
+import sys
 
 import pytest
 import torch
 
-from paceline.acceleration import cores, device
+from paceline.acceleration import cores, device, gpu_problems
 from paceline.acceleration.device import choose_threads, choose_tuning, find_device
-from paceline.settings import BehaviorSettings, NetworkSettings, PPOHyperparameters, TorchSettings
+from paceline.settings import BehaviorSettings, NetworkSettings, PPOHyperparameters, RunSettings, TorchSettings
 from paceline_envs.errors import PacelineError
 from paceline_envs.specs import ActionSpec, BehaviorSpec, SensorSpec
 
@@ -25,6 +26,8 @@ def gpus(monkeypatch):
 
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
     monkeypatch.delattr(torch, "xpu", raising=False)  # as in torch 2.2
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    gpu_problems.warn_of_idle_card.cache_clear()
     install(0)
     return install
 
@@ -57,6 +60,62 @@ def test_beside_a_gpu_only_large_networks_use_it_unasked(gpus, caplog, monkeypat
     assert "learns on the CPU" in caplog.text
     assert choose_tuning(TorchSettings(), SPEC, LARGE, 1).device.type == "cuda"
     assert choose_tuning(TorchSettings(device="cuda"), SPEC, SMALL, 1).device.type == "cuda"
+
+
+@pytest.mark.parametrize(("cuda", "fix"), [(None, "pip uninstall torch"), ("12.1", "update its driver")])
+def test_a_card_that_torch_cannot_use_is_named_once_if_it_would_help(gpus, caplog, monkeypatch, cuda, fix):
+    monkeypatch.setattr(logging.getLogger("paceline"), "propagate", True)
+    monkeypatch.setattr(gpu_problems, "nvidia_card", lambda: "RTX 3060")
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    choose_tuning(TorchSettings(), SPEC, SMALL, 1)
+    choose_tuning(TorchSettings(device="cpu"), SPEC, LARGE, 1)
+    assert "RTX 3060" not in caplog.text
+    for _ in range(2):
+        assert choose_tuning(TorchSettings(), SPEC, LARGE, 1).device.type == "cpu"
+    assert caplog.text.count("RTX 3060") == caplog.text.count(fix) == 1
+
+    gpu_problems.warn_of_idle_card.cache_clear()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+    choose_tuning(TorchSettings(), SPEC, LARGE, 1)
+    assert caplog.text.count("RTX 3060") == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the stand-in for nvidia-smi is a shell script")
+@pytest.mark.parametrize(
+    ("script", "card"),
+    [(None, None), ("echo No devices were found; exit 6", None), ("echo RTX 3060; echo GTX 970", "RTX 3060")],
+)
+def test_the_driver_names_the_card(tmp_path, monkeypatch, script, card):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    if script:
+        (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{script}\n", encoding="utf-8")
+        (tmp_path / "nvidia-smi").chmod(0o755)
+    assert gpu_problems.nvidia_card() == card
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "advice"),
+    [
+        ("CUDA error: out of memory", PacelineError, "batch_size"),
+        ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", PacelineError, "batch_size"),
+        ("Invalid buffer size: 14.06 GB", PacelineError, "batch_size"),
+        ("CUDA error: no kernel image is available for execution on the device", PacelineError, "does not support"),
+        ("CUDA error: device-side assert triggered", RuntimeError, "device-side"),
+    ],
+)
+def test_only_a_gpus_known_errors_become_advice(text, kind, advice):
+    with pytest.raises(kind, match=advice), gpu_problems.gpu_errors_explained(RunSettings()):
+        raise RuntimeError(text)
+
+
+def test_a_torch_that_cannot_read_this_numpy_is_an_error_with_a_fix(monkeypatch):
+    def refuse(tensor):
+        raise RuntimeError("Numpy is not available")
+
+    device.check_numpy()
+    monkeypatch.setattr(torch.Tensor, "numpy", refuse)
+    with pytest.raises(PacelineError, match="numpy<2"):
+        device.check_numpy()
 
 
 def test_settings_beat_the_rules(gpus, monkeypatch):

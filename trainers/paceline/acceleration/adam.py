@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from paceline.acceleration.foreach import foreach
+
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 FUSED_DEVICES = ("cpu", "cuda") if torch.__version__ >= "2.4" else ("cuda",)
 
@@ -91,14 +93,14 @@ class Adam:
         steps = self._steps.clamp(min=1)
         rate = taken * self.learning_rate / (1 - BETA1**steps)
         change = rate * mean / ((square / (1 - BETA2**steps)).sqrt() + EPSILON)
-        with torch.no_grad():
-            torch._foreach_sub_(self.parameters, self._per_parameter(change))
+        foreach("sub_", self.parameters, self._per_parameter(change))
 
     def state_dict(self) -> dict[str, Any]:
+        """Copied straight to main memory, since the GPU may be full."""
         return {
             "step": int(self._steps),
-            "exp_avg": [each.clone() for each in self._means],
-            "exp_avg_sq": [each.clone() for each in self._squares],
+            "exp_avg": [each.to("cpu", copy=True) for each in self._means],
+            "exp_avg_sq": [each.to("cpu", copy=True) for each in self._squares],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

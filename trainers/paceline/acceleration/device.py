@@ -3,11 +3,13 @@
 import itertools
 import logging
 import math
+import warnings
 from dataclasses import dataclass
 
 import torch
 
 from paceline.acceleration.cores import available_cores
+from paceline.acceleration.gpu_problems import warn_of_idle_card
 from paceline.settings import BehaviorSettings, TorchSettings
 from paceline_envs.errors import PacelineError
 from paceline_envs.specs import BehaviorSpec
@@ -40,6 +42,16 @@ class Tuning:
         """Sets the calling thread up for this behaviour's next work."""
         if torch.get_num_threads() != self.threads:
             torch.set_num_threads(self.threads)
+
+
+def check_numpy() -> None:
+    """Torch 2.2, and 2.3 on Windows, load beside numpy 2 but cannot exchange arrays with it. Pip allows the pair."""
+    try:
+        torch.empty(0).numpy()
+    except RuntimeError as error:
+        raise PacelineError(
+            f'torch {torch.__version__} cannot work with this numpy. Run `pip install "numpy<2"`, or upgrade torch.'
+        ) from error
 
 
 def choose_tuning(
@@ -105,11 +117,15 @@ def _device_count(kind: str) -> int:
     if kind == "mps":
         return int(torch.backends.mps.is_available())
     backend = getattr(torch, kind, None)  # xpu came with torch 2.3
-    return backend.device_count() if backend and backend.is_available() else 0
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of a driver that is too old, which our callers report
+        return backend.device_count() if backend and backend.is_available() else 0
 
 
 def _default_device(work: int) -> torch.device:
     if not _device_count("cuda"):
+        if work >= WORK_FOR_A_GPU:
+            warn_of_idle_card(str(torch.__version__), torch.version.cuda)
         return torch.device("cpu")
     if work >= WORK_FOR_A_GPU:
         logger.info("Learning on the GPU (cuda:0).")

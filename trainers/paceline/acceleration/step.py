@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from paceline.acceleration.adam import Adam
 from paceline.acceleration.capture import CAPTURABLE_DEVICES, Replay, capture, same_randomness
 from paceline.acceleration.device import Tuning
+from paceline.acceleration.foreach import foreach
 from paceline.acceleration.kernels import cpu_kernels, denormals_flushed
 from paceline.acceleration.tree import leaves, map_tensors
 
@@ -93,8 +94,7 @@ class GradientStep:
         return [*gradients, self._statistics] if self._names else gradients
 
     def _store(self, results: list[Tensor]) -> None:
-        with torch.no_grad():
-            torch._foreach_copy_(self._destinations(), results)
+        foreach("copy_", self._destinations(), results)
 
     def _captured(self, batch: Any, tensors: list[Tensor]) -> _Captured | None:
         if not self._tuning.capture or self._tuning.device.type not in CAPTURABLE_DEVICES:
@@ -171,4 +171,4 @@ class SoftUpdate:
         self._tau = tau
 
     def __call__(self) -> None:
-        torch._foreach_lerp_(self._targets, self._sources, self._tau)
+        foreach("lerp_", self._targets, self._sources, self._tau)

@@ -237,7 +237,7 @@ class PPO(Algorithm):
         evaluate, kept = Evaluation(score, self.tuning), real.ravel() > 0
         blocks = sequences.split(max(1, block_rows(rows) // sequences.shape[1]))
         scores = torch.cat([evaluate(block)[0] for block in blocks])
-        return rows.log_probs.index_copy(0, sequences.ravel()[kept], scores[kept])
+        return rows.log_probs.index_put((sequences.ravel()[kept],), scores[kept])
 
     def rehearse(self) -> None:
         """Capture the gradient step while the first buffer fills, so that the first update does not wait for it."""
