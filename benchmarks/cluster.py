@@ -20,7 +20,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 import yaml
 
 from benchmarks.ray_nodes import Family, private_variables
@@ -35,7 +34,7 @@ class Measurement(NamedTuple):
     steps_per_s: float
     bytes_in: float  # this and the rest are per step, at the head
     bytes_out: float
-    learner_us: float  # CPU time of all the learner's threads, Ray's included
+    learner_us: float  # CPU time of the learner and of its relay to Ray
 
 
 class Testbed:
@@ -124,7 +123,8 @@ def counters(pid: int) -> np.ndarray:
     """The time, the bytes into and out of the process's namespace, and its CPU microseconds."""
     devices = [line.split() for line in Path(f"/proc/{pid}/net/dev").read_text(encoding="utf-8").splitlines()]
     [bridge] = [fields for fields in devices if fields[0] == "net:"]
-    return np.array([time.time(), int(bridge[1]), int(bridge[9]), 1e6 * sum(psutil.Process(pid).cpu_times()[:2])])
+    seconds = sum(sum(process.cpu_times()[:2]) for process in Family([pid]).processes())
+    return np.array([time.time(), int(bridge[1]), int(bridge[9]), 1e6 * seconds])
 
 
 def main() -> None:

@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from paceline_envs.scenes.player import write_build
+from support.small_runs import exported_last
 from support.trainer import Trainer, is_running, train, wait_until
 
 CONFIGS = Path(__file__).parents[2] / "config"
@@ -56,6 +57,30 @@ def test_a_run_loses_one_of_two_nodes_and_still_learns_and_exports(cluster, tmp_
         logs = [path.read_text(encoding="utf-8") for path in tmp_path.glob("results/ppo/run_logs/Player-*.log")]
         assert len(logs) == 2
         assert len(set(re.findall(r"listening on (\d+)", "".join(logs)))) == 3
+
+
+def test_only_the_clusters_token_trains_and_the_run_is_saved_when_ray_dies_beside_it(cluster, tmp_path):
+    """The token is in ~/.ray/auth_token, as docs/cluster.md has it."""
+    variables, token_file = dict(cluster.variables), cluster.folder / ".ray/auth_token"
+    token, flags = variables.pop("RAY_AUTH_TOKEN"), ("--env", "builtin:ball", *cluster.flags)
+    head = cluster.add(1)
+
+    def refused(**changes):
+        output = train(tmp_path, ball(), *flags, status=1, env=variables | changes)
+        return "token is missing or is not the cluster's" in output and not (tmp_path / "results").exists()
+
+    assert refused()
+    assert refused(RAY_AUTH_MODE="disabled")
+    token_file.parent.mkdir(exist_ok=True)
+    token_file.write_text("0" * 64, encoding="utf-8")
+    assert refused()
+
+    token_file.write_text(token, encoding="utf-8")
+    with Trainer(tmp_path, ball(summary_freq=1000), *flags, env=variables) as trainer:
+        step = int(trainer.wait_for(r"Step: (\d+)")[1])
+        cluster.lose(head)
+        assert "Ray has stopped on this machine" in trainer.finish(1)
+    assert exported_last(tmp_path)["step"] >= step
 
 
 @pytest.mark.slow
@@ -154,7 +179,8 @@ def test_a_self_play_run_with_a_curriculum_moves_between_one_machine_and_the_clu
 @pytest.mark.slow
 def test_a_seeded_run_matches_one_machine_and_evaluates_a_game_that_only_a_node_has(cluster, tmp_path):
     game = """
-from paceline_envs.options import EnvOptions, open_env
+from paceline_envs.opening import open_env
+from paceline_envs.options import EnvOptions
 
 def make():
     return open_env(EnvOptions("builtin:ball"))
@@ -187,23 +213,23 @@ def test_a_machine_without_the_build_is_sent_it_and_can_run_it(cluster, tmp_path
 @pytest.mark.slow
 def test_each_policy_is_stored_once_and_released_when_old(cluster, tmp_path):
     spy = """
-import os, sys, ray
-from paceline.cli.main import learn
+import os, sys
 
-def put(model, real=ray.put):
+def put(model):
     reference = real(model)
     held = ray._private.worker.global_worker.core_worker.get_all_reference_counts()
     ours.add(reference.hex())
-    print("stored", hash(model), "holding", len(ours & set(map(os.fsdecode, held))))
+    print("stored", hash(model), "holding", len(ours & set(map(os.fsdecode, held))), file=sys.stderr)
     return reference
 
-ours, ray.put = set(), put
-sys.exit(learn(sys.argv[sys.argv.index("--env") - 1 :]))
+if "rollout.relay" in " ".join(sys.orig_argv):
+    import ray
+    ours, real, ray.put = set(), ray.put, put
 """
+    (tmp_path / "sitecustomize.py").write_text(spy, encoding="utf-8")
     cluster.add(3)
     flags = "--env", "builtin:ball", "--num-envs", 3, *cluster.flags
-    launcher = sys.executable, "-c", spy
-    output = train(tmp_path, ball(max_steps=50000), *flags, launcher=launcher, env=cluster.variables)
+    output = train(tmp_path, ball(max_steps=50000), *flags, env=cluster.variables | {"PYTHONPATH": str(tmp_path)})
     models, held = zip(*re.findall(r"stored (\S+) holding (\d+)", output))
     assert len(set(models)) == len(models) >= 12
     assert 1 <= max(map(int, held)) <= 4

@@ -1,6 +1,5 @@
 """Joining a Ray cluster in bounded time, and sending it the build."""
 
-import atexit
 import logging
 import os
 import signal
@@ -28,6 +27,8 @@ SHIPPING_LIMIT = 480 * 2**20  # Ray refuses a package of about 500 MiB
 LEAVING_SECONDS = 10.0
 WORKER_VARIABLES = {
     "OPENBLAS_NUM_THREADS": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
     # Ray would kill the watchdog that ends a player's whole process group.
     "RAY_kill_child_processes_on_worker_exit": "false",
 }
@@ -54,12 +55,8 @@ def within(seconds: float, call: Callable[[], T], should_stop: Callable[[], bool
 @contextmanager
 def connected(address: str, game: str, timeout: float, stopping: threading.Event) -> Iterator[str | None]:
     """Yields where the build is inside the runtime environment, if it was sent."""
-    if ray.is_initialized():  # the caller's own connection, with the caller's runtime environment
-        yield None
-        return
     if "://" in address:
         raise PacelineError(f"--ray takes the head's HOST:PORT, as `ray start --address` does, and not {address}.")
-    atexit.unregister(ray.shutdown)  # it would wait for a call that was left behind
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         archive = Path(scratch, "build.zip")
         shipped = pack_build(game, archive) if EnvOptions(game).is_unity else None
@@ -71,13 +68,19 @@ def connected(address: str, game: str, timeout: float, stopping: threading.Event
         except Exception as error:
             if stopping.is_set():
                 raise KeyboardInterrupt from None
+            if isinstance(error, getattr(ray.exceptions, "AuthenticationError", ())):  # Ray has tokens from 2.52
+                logger.debug("%s", error)
+                raise PacelineError(
+                    f"Cannot join the Ray cluster at {address}: this machine's token is missing or is not the "
+                    "cluster's. Set RAY_AUTH_MODE=token here, and copy ~/.ray/auth_token from the head. If the "
+                    "cluster was started without a token, set RAY_AUTH_MODE=disabled."
+                ) from error
             raise PacelineError(
                 f"Cannot join the Ray cluster at {address}: {error}\nStart it with `ray start --head`. This machine "
                 "must be the head, or have joined with `ray start --address`, on the same versions of Ray and Python."
             ) from error
-    if threading.current_thread() is threading.main_thread():
-        # Ray's native code has taken SIGTERM for itself, unseen by Python.
-        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
+    # Ray's native code has taken SIGTERM for itself, unseen by Python.
+    signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
     try:
         yield shipped
     finally:

@@ -1,5 +1,6 @@
 """Starting a run. The games start first, so that they load while torch does."""
 
+import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -7,7 +8,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from paceline.acceleration.cores import loading_torch
+from paceline.acceleration.gpu_problems import gpu_errors_explained
 from paceline.rollout.pool import Pool, ProcessPool, ThreadPool
+from paceline.rollout.relay import relayed_pool
 from paceline.run.fleet import Fleet, worker_count
 from paceline.run.folder import RunFolder
 from paceline.run.stopping import stop_requests
@@ -31,12 +34,16 @@ def train(settings: RunSettings, writers: Iterable[object] = (), owns_process: b
     blocks = [settings.default_settings, *settings.behaviors.values()]
     init_paths = [block.init_path for block in blocks if block and block.init_path]
     with (
+        gpu_errors_explained(settings),
         stop_requests(owns_process) as stopping,
         open_pool(settings, stopping) as pool,
         RunFolder(settings.checkpoint_settings, init_paths) as folder,
     ):
         fleet = Fleet(pool, settings, folder.logs, repeatable)
         with loading_torch(owns_process):
+            from paceline.acceleration.device import check_numpy
+
+            check_numpy()
             from paceline.run.loop import Run
 
         return Run(settings, folder, fleet, stopping, writers).train()
@@ -53,11 +60,11 @@ def open_pool(settings: RunSettings, stopping: threading.Event) -> Iterator[Pool
         raise PacelineError("--ray starts the games itself, so it needs --env. For games that you start, leave it out.")
     if find_spec("ray") is None:
         raise PacelineError('--ray needs Ray. Install it with: pip install "paceline[ray]"')
-    from paceline.rollout.cluster import RayPool
-    from paceline.rollout.connection import connected
+    if (ray := sys.modules.get("ray")) and ray.is_initialized():  # the caller's connection and runtime environment
+        from paceline.rollout.cluster import RayPool
 
-    with (
-        connected(env.ray, env.env_path, env.timeout_wait, stopping) as shipped,
-        closing(RayPool(shipped, env.timeout_wait)) as cluster,
-    ):
-        yield cluster
+        with closing(RayPool(None, env.timeout_wait)) as cluster:
+            yield cluster
+        return
+    with relayed_pool(env.ray, env.env_path, env.timeout_wait, stopping) as relayed:
+        yield relayed
