@@ -25,7 +25,8 @@ import paceline
 from paceline.rollout.playback import Policy, play
 from paceline.settings import BehaviorSettings
 from paceline.settings.recipes import RECIPES
-from paceline_envs.options import EnvOptions, open_env
+from paceline_envs.opening import open_env
+from paceline_envs.options import EnvOptions
 
 CONFIGS = Path(__file__).resolve().parent.parent / "config"
 ARMS: dict[str, dict[str, Any]] = {"baseline": {}, "recipe": {"recipe": "efficient"}}

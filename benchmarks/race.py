@@ -24,7 +24,8 @@ import yaml
 
 from paceline.rollout.playback import Policy, play
 from paceline_envs.errors import PacelineError
-from paceline_envs.options import EnvOptions, open_env
+from paceline_envs.opening import open_env
+from paceline_envs.options import EnvOptions
 from paceline_envs.scenes.catalog import find_scenes
 from paceline_envs.scenes.player import write_build
 

@@ -26,7 +26,8 @@ from paceline.run.launch import train
 from paceline.settings import BehaviorSettings, CloningSettings, NetworkSettings, PPOHyperparameters
 from paceline.settings.reader import read_settings
 from paceline_envs.env import Actions, Steps
-from paceline_envs.options import EnvOptions, open_env
+from paceline_envs.opening import open_env
+from paceline_envs.options import EnvOptions
 from paceline_envs.unity.demos import Demonstrations, load_demonstrations
 from paceline_envs.unity.recordings import Recorder
 

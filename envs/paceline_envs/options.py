@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Literal
-
-from paceline_envs.env import Env
+from typing import Any, Literal
 
 EDITOR_PORT = 5004
 
@@ -43,12 +41,8 @@ class EnvOptions:
         return self.path is None or self.path.partition(":")[0] not in SCHEMES
 
 
-def open_env(options: EnvOptions) -> Env:
-    """Start the environment. For Unity this listens and launches, but does not wait for the game."""
-    if options.is_unity:
-        from paceline_envs.unity.env import UnityEnv
-
-        return UnityEnv(options)
-    scheme, _, name = str(options.path).partition(":")
-    env: Env = import_module(SCHEMES[scheme]).open_env(name, options)
-    return env
+def __getattr__(name: str) -> Any:
+    """Released programs find `open_env` here."""
+    if name == "open_env":
+        return import_module("paceline_envs.opening").open_env
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -14,7 +14,8 @@ from paceline_envs.adapters.from_gymnasium import FromGymnasium
 from paceline_envs.adapters.spaces import Spaces
 from paceline_envs.env import Actions
 from paceline_envs.errors import PacelineError
-from paceline_envs.options import EnvOptions, open_env
+from paceline_envs.opening import open_env
+from paceline_envs.options import EnvOptions
 from paceline_envs.scenes.player import write_build
 from paceline_envs.specs import ActionSpec
 
@@ -181,7 +182,8 @@ import numpy as np
 from mlagents_envs.environment import UnityEnvironment
 from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
 from paceline_envs.adapters.common import idle_actions
-from paceline_envs.options import EnvOptions, open_env
+from paceline_envs.opening import open_env
+from paceline_envs.options import EnvOptions
 
 def make(scene):
     engine = EngineConfigurationChannel()

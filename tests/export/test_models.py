@@ -46,7 +46,9 @@ def test_any_unity_model_loads_and_agrees_with_torch(seed):
     model = onnx.load_model_from_string(data)
     onnx.checker.check_model(model, full_check=True)
     found = inspect_model(model)
-    assert found.faults == found.cautions == []
+    assert found.faults == []
+    has_entities = any(sensor.kind == "entities" for sensor in actor.spec.sensors)
+    assert ["In package 2.x" in caution for caution in found.cautions] == [True] * has_entities
     assert (found.version, found.continuous, found.branches) == (3, actions.continuous, actions.branches)
     assert [found.inputs[f"obs_{i}"] for i in range(len(actor.spec.sensors))] == [s.shape for s in actor.spec.sensors]
     assert {node.op_type for node in model.graph.node} <= set(PROVEN_OPERATORS.split())

@@ -24,7 +24,7 @@ def test_each_way_of_stopping_saves_and_the_next_run_carries_on(tmp_path):
     with Trainer(tmp_path, config(), *BALL) as trainer:
         train_a_little(trainer)
         trainer.signal(signal.SIGINT)
-        assert "Use --resume to carry on" in trainer.finish()
+        assert "Learning was interrupted. Saving the models; use --resume" in trainer.finish()
     states = [exported_last(tmp_path)]
 
     with Trainer(tmp_path, config(), *BALL, "--resume") as trainer:

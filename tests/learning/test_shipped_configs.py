@@ -9,7 +9,8 @@ import pytest
 import paceline
 from paceline.rollout.playback import Policy, play
 from paceline.settings.reader import read_settings
-from paceline_envs.options import EnvOptions, open_env
+from paceline_envs.opening import open_env
+from paceline_envs.options import EnvOptions
 
 pytestmark = pytest.mark.slow
 

@@ -12,7 +12,8 @@ from paceline.settings import MemorySettings, NetworkSettings
 from paceline_envs.adapters.common import LocalEnv
 from paceline_envs.env import Steps
 from paceline_envs.errors import PacelineError
-from paceline_envs.options import EnvOptions, open_env
+from paceline_envs.opening import open_env
+from paceline_envs.options import EnvOptions
 from paceline_envs.scenes.catalog import SCENES
 
 

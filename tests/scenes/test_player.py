@@ -7,7 +7,8 @@ import pytest
 from paceline_envs.adapters.common import idle_actions
 from paceline_envs.env import Sampler
 from paceline_envs.errors import EnvStopped
-from paceline_envs.options import EnvOptions, open_env
+from paceline_envs.opening import open_env
+from paceline_envs.options import EnvOptions
 from paceline_envs.scenes.player import write_build
 
 

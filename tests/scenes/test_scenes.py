@@ -7,7 +7,8 @@ from paceline.settings.reader import read_settings
 from paceline_envs.adapters.common import idle_actions
 from paceline_envs.env import Actions, Sampler
 from paceline_envs.errors import PacelineError
-from paceline_envs.options import EnvOptions, open_env
+from paceline_envs.opening import open_env
+from paceline_envs.options import EnvOptions
 from paceline_envs.scenes.catalog import SCENES
 from paceline_envs.scenes.solo import Ball, Vault
 

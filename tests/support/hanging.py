@@ -5,7 +5,8 @@ import sys
 import time
 from pathlib import Path
 
-from paceline_envs.options import EnvOptions, open_env
+from paceline_envs.opening import open_env
+from paceline_envs.options import EnvOptions
 from support import unity_game as game
 
 

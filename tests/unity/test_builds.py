@@ -161,7 +161,8 @@ def test_localhost_is_exempt_from_the_proxy(tmp_path, monkeypatch):
 
 OWNER = """
 import sys
-from paceline_envs.options import EnvOptions, open_env
+from paceline_envs.opening import open_env
+from paceline_envs.options import EnvOptions
 env = open_env(EnvOptions(path=sys.argv[1], port=0, args=("--hang-at", "2")))
 while env.receive(1) is None:
     pass

@@ -15,7 +15,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import paceline
 from paceline.rollout.playback import play
 from paceline.run.archive import read_checkpoint
-from paceline_envs.options import EnvOptions, open_env
+from paceline_envs.opening import open_env
+from paceline_envs.options import EnvOptions
 from paceline_envs.scenes.player import write_build
 from support.trainer import train
 

@@ -20,7 +20,8 @@ CASES = {
     "poca": ("Squad", {"num_epoch": 1}),
 }
 TALKATIVE = f"""
-from paceline_envs.options import EnvOptions, open_env
+from paceline_envs.opening import open_env
+from paceline_envs.options import EnvOptions
 
 def make():
     print({NAME!a}, flush=True)
@@ -74,4 +75,4 @@ def test_a_pipe_takes_characters_that_its_code_page_lacks(tmp_path, code_page):
     model = onnx.load_from_string((tmp_path / "results" / NAME / "Ball.onnx").read_bytes())
     model.producer_name = NAME
     onnx.save(model, tmp_path / "named.onnx")
-    assert escaped in printed("inspect", "named.onnx").stdout
+    assert ascii(NAME)[1:-1] in printed("inspect", "named.onnx").stdout

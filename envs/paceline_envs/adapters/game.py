@@ -9,7 +9,8 @@ from gymnasium import Space, spaces
 
 from paceline_envs.adapters.common import idle_actions
 from paceline_envs.env import Env, Steps
-from paceline_envs.options import EnvOptions, open_env
+from paceline_envs.opening import open_env
+from paceline_envs.options import EnvOptions
 from paceline_envs.specs import BehaviorSpec
 
 

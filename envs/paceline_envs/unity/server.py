@@ -161,8 +161,8 @@ class _DaemonExecutor:
     def __init__(self) -> None:
         self._turn = threading.Lock()
 
-    def submit(self, call: Callable[..., None], *arguments: Any) -> Future[None]:
-        done: Future[None] = Future()
+    def submit(self, call: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        done: Future[Any] = Future()
 
         def run() -> None:
             with self._turn:

@@ -10,7 +10,7 @@ from paceline.cli.env_flags import add_env_arguments, at_least, env_options
 from paceline.cli.eval import as_trained, behavior_for, find_models, parameter
 from paceline.rollout.playback import STEP_LIMIT, Policy, play
 from paceline_envs.errors import EnvStopped, PacelineError
-from paceline_envs.options import open_env
+from paceline_envs.opening import open_env
 from paceline_envs.unity.demos import Demonstrations, load_demonstrations
 from paceline_envs.unity.recordings import Recorder
 

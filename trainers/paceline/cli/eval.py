@@ -14,7 +14,8 @@ from paceline.rollout.playback import STEP_LIMIT, Policy, Score, mean_and_margin
 from paceline.settings.reader import read_settings
 from paceline_envs.env import Env, Sampler
 from paceline_envs.errors import PacelineError
-from paceline_envs.options import EnvOptions, open_env
+from paceline_envs.opening import open_env
+from paceline_envs.options import EnvOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -14,7 +14,8 @@ from paceline.cli.survey import Sighting, survey
 from paceline.run.files import write_output
 from paceline.settings.behavior import fitting_encoder
 from paceline_envs.errors import PacelineError
-from paceline_envs.options import EnvOptions, open_env
+from paceline_envs.opening import open_env
+from paceline_envs.options import EnvOptions
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,8 @@ from contextlib import closing
 from typing import NamedTuple
 
 from paceline_envs.env import Sampler
-from paceline_envs.options import EnvOptions, open_env
+from paceline_envs.opening import open_env
+from paceline_envs.options import EnvOptions
 
 
 class Trial(NamedTuple):

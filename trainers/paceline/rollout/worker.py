@@ -18,7 +18,7 @@ from paceline.rollout.trajectories import Trajectories
 from paceline.rollout.watchdog import Watchdog
 from paceline_envs.env import Actions, Env, Steps
 from paceline_envs.errors import EnvStopped, PacelineError
-from paceline_envs.options import open_env
+from paceline_envs.opening import open_env
 from paceline_envs.specs import BehaviorSpec
 
 GLANCE_SECONDS = 0.5  # how often a worker whose game is silent checks that it is still wanted
