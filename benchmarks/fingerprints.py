@@ -30,7 +30,7 @@ RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "self-play": ("duel", PPO | {"self_play": {"save_steps": 500, "swap_steps": 300, "team_change": 1200}}),
     "memory": ("hallway", PPO | MEMORY),
     "sac-memory": ("hallway", SAC | MEMORY),
-    "camera": ("camera", PPO | {"max_steps": 1200}),
+    "camera": ("camera", PPO | {"max_steps": 2100}),
     "entities": ("picker", PPO | {"max_steps": 1500}),
     "imitation": ("ball", PPO | IMITATION),
     "sac-imitation": ("ball", SAC | IMITATION),
