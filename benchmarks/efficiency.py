@@ -22,7 +22,8 @@ import numpy as np
 import yaml
 
 import paceline
-from paceline.rollout.playback import Policy, play
+from paceline.inference.playback import Policy
+from paceline.inference.scoring import play
 from paceline.settings import BehaviorSettings
 from paceline.settings.recipes import RECIPES
 from paceline_envs.opening import open_env

@@ -58,7 +58,7 @@ def peaks(folder: Path, config: dict[str, Any], *flags: object) -> list[float]:
     with Trainer(folder, config, "--force", *flags, env={"PYTHONPATH": str(ROOT)}) as trainer:
         main = psutil.Process(trainer.pid)
         trainer.wait_for("Hyperparameters for")
-        ours = [each for each in trainer.family() if each == main or "paceline.rollout" in " ".join(each.cmdline())]
+        ours = [each for each in trainer.family() if each == main or "paceline.pools" in " ".join(each.cmdline())]
         while trainer.process.poll() is None:
             tenth = min(9, len(re.findall(r"\. Step: ", trainer.output)))
             with suppress(psutil.Error):

@@ -22,7 +22,8 @@ from typing import Any
 import psutil
 import yaml
 
-from paceline.rollout.playback import Policy, play
+from paceline.inference.playback import Policy
+from paceline.inference.scoring import play
 from paceline_envs.errors import PacelineError
 from paceline_envs.opening import open_env
 from paceline_envs.options import EnvOptions

@@ -19,9 +19,10 @@ import yaml
 
 from paceline.acceleration.device import Tuning
 from paceline.algorithms.cloning import Cloning
+from paceline.inference.playback import Policy
+from paceline.inference.scoring import play
 from paceline.networks.actor import Actor
 from paceline.rewards.recordings import RAW_ACTION_SCALE
-from paceline.rollout.playback import Policy, play
 from paceline.run.launch import train
 from paceline.settings import BehaviorSettings, CloningSettings, NetworkSettings, PPOHyperparameters
 from paceline.settings.reader import read_settings

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pytest
 
-import paceline.rollout.runtime  # noqa: F401 (turns off ONNX Runtime's telemetry before a test imports it)
+import paceline.inference.runtime  # noqa: F401 (turns off ONNX Runtime's telemetry before a test imports it)
 
 # What touches files, processes and signals, and so can differ on Windows. `.ci/windows` runs these there.
-ON_WINDOWS = ("windows", "storage", "faults", "formats", "unity/test_builds.py", "statistics/test_events.py")
+ON_WINDOWS = ("windows", "faults", "formats", "envs/unity/test_builds.py", "monitoring/test_events.py")
+ON_WINDOWS += tuple(f"storage/test_{name}.py" for name in ("archive", "checkpoints", "faults", "folder"))
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -9,9 +9,9 @@ import torchgen
 import yaml
 
 from paceline.acceleration.step import GradientStep
-from paceline.run.archive import read_checkpoint
 from paceline.run.launch import train
 from paceline.settings.reader import read_settings
+from paceline.storage.archive import read_checkpoint
 from paceline_envs.errors import PacelineError
 from paceline_envs.options import EnvOptions
 from support import small_envs

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from paceline.acceleration.program import Program
-from paceline.acceleration.recording import Recorder
+from paceline.acceleration.compiler.program import Program
+from paceline.acceleration.compiler.recording import Recorder
 
 
 def recurrent(x, y):

@@ -11,7 +11,7 @@ from torch import nn
 from paceline.acceleration.adam import Adam
 from paceline.acceleration.device import Tuning, cpu_has_bfloat16, onednn_is_fastest
 from paceline.acceleration.step import MOST_SHAPES, Evaluation, GradientStep, SoftUpdate
-from paceline.acceleration.tree import leaves, map_tensors
+from paceline.tensor_trees import leaves, map_tensors
 
 EAGER = Tuning(capture=False)
 

@@ -10,7 +10,7 @@ from paceline.algorithms.losses import entropy_shortfall
 from paceline.algorithms.ppo import Minibatch, Steps
 from paceline.networks.distributions import ActionDistribution, Gaussian
 from paceline_envs.specs import ActionSpec, BehaviorSpec, SensorSpec
-from support.chunks import build
+from support.trajectories import build
 
 IMAGE, VECTOR = SensorSpec("image", (1, 20, 20), "image"), SensorSpec("vector", (1,))
 TWO_WAYS = ActionSpec(0, (2,))

@@ -7,7 +7,7 @@ from pytest import approx
 from paceline.algorithms import losses
 from paceline.algorithms.experience import take
 from paceline.algorithms.ppo import Minibatch, Steps
-from support.chunks import Script, build, digest, row, spec_with
+from support.trajectories import Script, build, digest, row, spec_with
 
 MEMORY = {"hidden_units": 8, "num_layers": 1, "memory": {"sequence_length": 4, "memory_size": 6}}
 

@@ -3,11 +3,11 @@ import torch
 from pytest import approx
 
 import paceline
-from paceline.algorithms.steering import Steering
-from paceline.algorithms.value_scale import ValueScale
+from paceline.algorithms.learning_rate import Steering
+from paceline.algorithms.popart import ValueScale
 from paceline.networks.critics import ValueHeads
-from paceline.run.archive import read_checkpoint
-from support.chunks import Script, build, digest, spec_with
+from paceline.storage.archive import read_checkpoint
+from support.trajectories import Script, build, digest, spec_with
 
 
 def test_a_written_key_beats_the_recipe():

@@ -5,7 +5,7 @@ import torch
 from pytest import approx
 
 from paceline.algorithms.sac import Minibatch
-from support.chunks import Script, build, digest, spec_with
+from support.trajectories import Script, build, digest, spec_with
 
 
 def steps_taken(sac):

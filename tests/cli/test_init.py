@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from paceline.cli.init import starting_config
 from paceline.cli.main import main
-from paceline.cli.survey import survey
 from paceline.settings.reader import read_settings
+from paceline.studies.starting_config import starting_config
+from paceline.studies.survey import survey
 from paceline_envs.env import Steps
 from paceline_envs.errors import EnvStopped, PacelineError
 from paceline_envs.options import EnvOptions

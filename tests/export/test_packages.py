@@ -10,11 +10,11 @@ import paceline
 from paceline.cli.main import main
 from paceline.export.inspection import inspect_model
 from paceline.export.models import acting_model, unity_model
-from paceline.rollout.entity_order import scrambled
-from paceline.rollout.playback import Policy
-from paceline.run.archive import read_checkpoint
+from paceline.inference.entity_order import scrambled
+from paceline.inference.playback import Policy
 from paceline.settings import NetworkSettings
 from paceline.settings.reader import read_settings
+from paceline.storage.archive import read_checkpoint
 from paceline_envs.scenes.player import write_build
 from support.networks import behavior, entities, observations, random_actor, run_model, vector
 from support.trainer import train

@@ -8,7 +8,7 @@ import torch
 import yaml
 
 import paceline
-from paceline.run.archive import FORMAT, read_checkpoint
+from paceline.storage.archive import FORMAT, read_checkpoint
 
 HERE = Path(__file__).parent
 RUNS = sorted(path.parent for path in HERE.glob("*/*/configuration.yaml"))

@@ -7,7 +7,8 @@ from statistics import fmean, median
 import pytest
 
 import paceline
-from paceline.rollout.playback import Policy, play
+from paceline.inference.playback import Policy
+from paceline.inference.scoring import play
 from paceline.settings.reader import read_settings
 from paceline_envs.opening import open_env
 from paceline_envs.options import EnvOptions

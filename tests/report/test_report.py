@@ -8,13 +8,14 @@ import pytest
 import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from paceline.monitoring import tags
+from paceline.monitoring.curves import Point
+from paceline.monitoring.events import TensorBoardWriter
+from paceline.monitoring.signs import warning_signs
+from paceline.monitoring.statistics import Statistics
 from paceline.report.charts import HEIGHT, MOST_POINTS, Line, chart
 from paceline.report.page import render_page
-from paceline.report.runs import Point, read_runs
-from paceline.report.signs import warning_signs
-from paceline.run import tags
-from paceline.run.events import TensorBoardWriter
-from paceline.run.statistics import Statistics
+from paceline.report.runs import read_runs
 from paceline.settings import BehaviorSettings
 from paceline_envs.errors import PacelineError
 

@@ -10,8 +10,8 @@ from contextlib import suppress
 import pytest
 from rich.text import Text
 
+from paceline.monitoring import tags
 from paceline.report.runs import read_runs
-from paceline.run import tags
 
 PACELINE = [sys.executable, "-m", "paceline"]
 CONFIG = """

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from paceline.rollout.playback import Policy
-from paceline.run.checkpoints import read_checkpoint
+from paceline.inference.playback import Policy
 from paceline.run.launch import train
 from paceline.settings.reader import read_settings
+from paceline.storage.archive import read_checkpoint
 from support.stand_in import StandIn
 from support.teaching import optimizer_steps, random_demo
 

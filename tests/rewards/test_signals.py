@@ -4,9 +4,7 @@ import pytest
 import torch
 
 from paceline.acceleration.device import Tuning
-from paceline.acceleration.tree import map_tensors
 from paceline.rewards.build import build_signals
-from paceline.run.archive import read_checkpoint, serialize, snapshot
 from paceline.settings import (
     CuriositySettings,
     GAILSettings,
@@ -15,6 +13,8 @@ from paceline.settings import (
     RewardSignalSettings,
     RNDSettings,
 )
+from paceline.storage.archive import read_checkpoint, serialize, snapshot
+from paceline.tensor_trees import map_tensors
 from paceline_envs.errors import PacelineError
 from paceline_envs.specs import ActionSpec, BehaviorSpec, SensorSpec
 from support.teaching import random_demo, random_steps, write_demo

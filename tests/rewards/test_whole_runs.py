@@ -5,9 +5,9 @@ from itertools import groupby
 
 import pytest
 
-from paceline.run.checkpoints import read_checkpoint
 from paceline.run.launch import train
 from paceline.settings.reader import read_settings
+from paceline.storage.archive import read_checkpoint
 from paceline_envs.scenes.player import write_build
 from support.stand_in import StandIn
 from support.teaching import optimizer_steps, random_demo

@@ -1,4 +1,4 @@
-from support.chunks import Script, row
+from support.trajectories import Script, row
 
 
 def view(chunk, index):

@@ -4,7 +4,7 @@ import pytest
 from paceline.rollout.messages import NO_LESSON
 from paceline.rollout.screening import Screen
 from paceline_envs.errors import PacelineError
-from support.chunks import Script, row, steps_of
+from support.trajectories import Script, row, steps_of
 
 
 def seen(chunk):

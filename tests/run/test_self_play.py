@@ -4,13 +4,13 @@ import numpy as np
 import torch
 from pytest import approx
 
-from paceline.rollout.acting import Decider, open_session
+from paceline.inference.acting import Decider, open_session
+from paceline.monitoring.statistics import Statistics
 from paceline.rollout.messages import Seat
-from paceline.run.archive import snapshot
 from paceline.run.learner import Learner
 from paceline.run.self_play import Bench, League
-from paceline.run.statistics import Statistics
-from support.chunks import build
+from paceline.storage.archive import snapshot
+from support.trajectories import build
 
 BLUE, RED = Seat("A", 0), Seat("A", 1)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from paceline.run.archive import UnreadableCheckpoint, read_checkpoint, serialize, snapshot
+from paceline.storage.archive import UnreadableCheckpoint, read_checkpoint, serialize, snapshot
 
 
 def assert_same(ours, theirs):

@@ -7,8 +7,9 @@ import time
 import pytest
 import torch
 
-from paceline.run.checkpoints import BACKLOG, initial_checkpoint, read_checkpoint
 from paceline.settings import BehaviorSettings, CheckpointSettings, RunSettings
+from paceline.storage.archive import read_checkpoint
+from paceline.storage.checkpoints import BACKLOG, initial_checkpoint
 from paceline_envs.errors import PacelineError
 from support.storage import contents, listed_steps, model_at, opened, save, state_at, status
 

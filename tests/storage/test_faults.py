@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from paceline.run.checkpoints import read_checkpoint
+from paceline.storage.archive import read_checkpoint
 from paceline_envs.errors import PacelineError
 from support.held import held_open
 from support.storage import contents, listed_steps, model_at, opened, save, state_at, status

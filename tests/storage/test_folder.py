@@ -5,8 +5,8 @@ import sys
 import pytest
 import yaml
 
-from paceline.run.folder import file_name
 from paceline.settings import RunSettings
+from paceline.storage.folder import file_name
 from paceline_envs.errors import PacelineError
 from support.storage import contents, model_at, opened, run_folder, save, state_at
 
@@ -115,7 +115,7 @@ def test_a_run_id_stays_inside_the_results_folder(tmp_path, run_id):
 
 HOLD = """
 import os, sys
-from paceline.run.folder import RunFolder
+from paceline.storage.folder import RunFolder
 from paceline.settings import CheckpointSettings
 with RunFolder(CheckpointSettings(results_dir=sys.argv[1], run_id="run")):
     print(os.getpid(), "torch" in sys.modules, flush=True)

@@ -24,7 +24,7 @@ def held_open(path, readable=True, retries=(0,)):
         return run
 
     with ExitStack() as stack, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("paceline.run.files.RETRY_SECONDS", retries)
+        patch.setattr("paceline.storage.files.RETRY_SECONDS", retries)
         if sys.platform == "win32":
             import _winapi
 

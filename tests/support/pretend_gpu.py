@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from paceline.acceleration import device
-from paceline.acceleration.tree import leaves
+from paceline.tensor_trees import leaves
 
 CPU = torch.device("cpu")
 COPIES = {"copy_", "set_"}  # these may cross between devices

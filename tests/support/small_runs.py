@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from paceline.run.archive import read_checkpoint
+from paceline.storage.archive import read_checkpoint
 
 BALL = ("--env", "builtin:ball")
 ENDLESS = 10**7

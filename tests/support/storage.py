@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 import torch
 
-from paceline.run.checkpoints import Checkpoints
-from paceline.run.folder import RunFolder
 from paceline.settings import CheckpointSettings
+from paceline.storage.checkpoints import Checkpoints
+from paceline.storage.folder import RunFolder
 
 
 def run_folder(results, init_paths=(), run_id="run", **flags):

@@ -39,7 +39,7 @@ def test_environments_know_nothing_of_learning():
     ("modules", "absent"),
     [
         (
-            "paceline.rollout.process, paceline.rollout.playback, paceline_envs.unity.env, paceline.run.launch",
+            "paceline.pools.worker_process, paceline.inference.playback, paceline_envs.unity.env, paceline.run.launch",
             "torch ray",
         ),
         ("paceline.cli.main, paceline.cli.learn", "torch numpy"),
@@ -59,6 +59,6 @@ def test_onnx_runtime_is_only_ever_loaded_with_its_telemetry_off():
     watch = (
         "import os, sys; os.environ.pop('ORT_DISABLE_TELEMETRY', None); sys.addaudithook(lambda event, args: "
         "event == 'import' and args[0] == 'onnxruntime' and print(os.environ.get('ORT_DISABLE_TELEMETRY'))); "
-        "import paceline.rollout.process"
+        "import paceline.pools.worker_process"
     )
     assert subprocess.check_output([sys.executable, "-c", watch]).split() == [b"1"]

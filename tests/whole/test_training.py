@@ -13,8 +13,8 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import paceline
-from paceline.rollout.playback import play
-from paceline.run.archive import read_checkpoint
+from paceline.inference.scoring import play
+from paceline.storage.archive import read_checkpoint
 from paceline_envs.opening import open_env
 from paceline_envs.options import EnvOptions
 from paceline_envs.scenes.player import write_build

@@ -11,7 +11,7 @@ import pytest
 
 import paceline
 from paceline.cli.main import main
-from paceline.run.checkpoints import read_checkpoint
+from paceline.storage.archive import read_checkpoint
 from paceline_envs.errors import PacelineError
 from support.held import held_open
 from support.small_runs import BALL, config, exported_last, saved
@@ -59,7 +59,7 @@ def test_nor_is_one_that_opens_but_has_its_bytes_locked(run, monkeypatch):
         raise PermissionError(errno.EACCES, "Permission denied")
 
     monkeypatch.setattr(zipfile, "_EndRecData", refuse)  # its first read
-    monkeypatch.setattr("paceline.run.files.RETRY_SECONDS", ())
+    monkeypatch.setattr("paceline.storage.files.RETRY_SECONDS", ())
     with pytest.raises(PacelineError, match="Close the program"):
         read_checkpoint(run / "Ball/checkpoint.pt")
 

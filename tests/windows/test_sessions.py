@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from paceline.cli.main import main
-from paceline.run.archive import read_checkpoint
+from paceline.storage.archive import read_checkpoint
 from support.small_runs import ENDLESS
 from support.trainer import Trainer, train
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from paceline_envs.errors import PacelineError
 
 if TYPE_CHECKING:
-    from paceline.rollout.playback import Policy
-    from paceline.run.statistics import Summary
+    from paceline.inference.playback import Policy
+    from paceline.monitoring.statistics import Summary
 
 
 class Progress(NamedTuple):
@@ -60,7 +60,7 @@ def train(
 
 def load_policy(model: str | Path, *, deterministic: bool = False, seed: int | None = None) -> "Policy":
     """Load any ML-Agents `.onnx` for use from Python. This needs no torch."""
-    from paceline.rollout.playback import Policy
+    from paceline.inference.playback import Policy
 
     if not Path(model).is_file():
         raise PacelineError(f"There is no model at {model}. A run keeps each as <run folder>/<behavior name>.onnx.")

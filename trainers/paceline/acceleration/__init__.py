@@ -1,1 +1,1 @@
-"""Captured gradient steps and device tuning, behind `step`, `adam` and `device`."""
+"""How is a step made fast? Algorithms see only `backend.Backend`."""

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from paceline.acceleration.adam import Adam
-from paceline.acceleration.capture import CAPTURABLE_DEVICES, Replay, capture, same_randomness
+from paceline.acceleration.compiler.capture import CAPTURABLE_DEVICES, Replay, capture, same_randomness
 from paceline.acceleration.device import Tuning
 from paceline.acceleration.foreach import foreach
 from paceline.acceleration.kernels import cpu_kernels, denormals_flushed
-from paceline.acceleration.tree import leaves, map_tensors
+from paceline.tensor_trees import leaves, map_tensors
 
 logger = logging.getLogger(__name__)
 

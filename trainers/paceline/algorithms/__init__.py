@@ -1,1 +1,1 @@
-"""The learning algorithms. Each reads top to bottom in its own file."""
+"""What is the maths?"""

@@ -9,16 +9,16 @@ from typing import Any
 import torch
 
 from paceline.acceleration.device import Tuning
-from paceline.acceleration.tree import map_tensors
 from paceline.algorithms.cloning import Cloning
 from paceline.algorithms.experience import Experience, read_chunk
-from paceline.algorithms.valuation import block_rows
+from paceline.algorithms.value_estimator import block_rows
 from paceline.networks.actor import Actor
 from paceline.networks.normalizer import Normalizers
 from paceline.rewards.build import build_signals
 from paceline.rewards.signal import Transitions
 from paceline.rollout.messages import Chunk, Pace
 from paceline.settings import BehaviorSettings
+from paceline.tensor_trees import map_tensors
 from paceline_envs.specs import BehaviorSpec
 
 

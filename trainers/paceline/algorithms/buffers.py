@@ -8,8 +8,8 @@ import psutil
 import torch
 from torch import Tensor
 
-from paceline.acceleration.tree import leaves, map_tensors
 from paceline.algorithms.experience import Experience, cut_sequences
+from paceline.tensor_trees import leaves, map_tensors
 from paceline_envs.errors import PacelineError
 
 

@@ -8,13 +8,13 @@ from torch import Tensor
 from paceline.acceleration.adam import Adam
 from paceline.acceleration.device import Tuning
 from paceline.acceleration.step import GradientStep
-from paceline.acceleration.tree import map_tensors
 from paceline.algorithms.schedules import scheduled
 from paceline.networks.actor import Actor
 from paceline.networks.layers import concat, masked_mean
 from paceline.rewards.recordings import recorded_transitions
 from paceline.rewards.signal import Transitions
 from paceline.settings import BehaviorSettings
+from paceline.tensor_trees import map_tensors
 
 DEFAULT_EPOCHS = 3
 RATE_FLOOR = 1e-10

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from paceline.acceleration.tree import leaves, map_tensors
 from paceline.rewards.signal import Transitions
 from paceline.rollout.messages import Chunk
+from paceline.tensor_trees import leaves, map_tensors
 from paceline_envs.specs import BehaviorSpec
 
 Columns = TypeVar("Columns")

@@ -14,10 +14,10 @@ from paceline.algorithms import losses
 from paceline.algorithms.base import Algorithm
 from paceline.algorithms.buffers import UpdateBuffer
 from paceline.algorithms.experience import Experience, Rows, cut_sequences, pad_sequences, padded_size, take
+from paceline.algorithms.learning_rate import Steering
+from paceline.algorithms.popart import ValueScale
 from paceline.algorithms.schedules import scheduled
-from paceline.algorithms.steering import Steering
-from paceline.algorithms.valuation import Valuation, block_rows
-from paceline.algorithms.value_scale import ValueScale
+from paceline.algorithms.value_estimator import Valuation, block_rows
 from paceline.networks.body import has_images
 from paceline.networks.critics import Critic, ValueHeads
 from paceline.networks.layers import masked_mean

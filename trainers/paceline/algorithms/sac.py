@@ -15,9 +15,9 @@ from paceline.algorithms.base import Algorithm
 from paceline.algorithms.buffers import ReplayBuffer
 from paceline.algorithms.experience import Experience, Rows, pad_sequences, padded_size, split, take
 from paceline.algorithms.losses import generalized_advantages
+from paceline.algorithms.popart import ValueScale
 from paceline.algorithms.schedules import scheduled
-from paceline.algorithms.valuation import Valuation, block_rows
-from paceline.algorithms.value_scale import ValueScale
+from paceline.algorithms.value_estimator import Valuation, block_rows
 from paceline.networks.critics import Critic
 from paceline.networks.layers import concat, masked_mean
 from paceline.networks.normalizer import Normalizers

@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from paceline.cli.env_flags import add_env_arguments, at_least, env_options
-from paceline.cli.eval import as_trained, behavior_for, find_models, parameter
-from paceline.rollout.playback import STEP_LIMIT, Policy, play
+from paceline.cli.eval import parameter
+from paceline.inference.playback import Policy
+from paceline.inference.scoring import STEP_LIMIT, play
+from paceline.studies.evaluation import as_trained, behavior_for, find_models
 from paceline_envs.errors import EnvStopped, PacelineError
 from paceline_envs.opening import open_env
 from paceline_envs.unity.demos import Demonstrations, load_demonstrations

@@ -4,9 +4,9 @@ import argparse
 import logging
 from pathlib import Path
 
-from paceline.run.files import write_output
-from paceline.run.folder import file_name
 from paceline.settings.names import package_fault
+from paceline.storage.files import write_output
+from paceline.storage.folder import file_name
 from paceline_envs.errors import PacelineError
 
 logger = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise PacelineError(f"There is no checkpoint or run '{arguments.source}' here or in {arguments.results_dir}.")
 
     from paceline.export.models import unity_model
-    from paceline.run.exporting import saved_actors
+    from paceline.storage.actors import saved_actors
 
     one_file = output.suffix.lower() == ".onnx"
     try:

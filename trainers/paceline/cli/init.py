@@ -2,20 +2,15 @@
 
 import argparse
 import logging
-import re
-from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 
-import yaml
-
 from paceline.cli.env_flags import add_env_arguments, at_least, env_options
-from paceline.cli.survey import Sighting, survey
-from paceline.run.files import write_output
-from paceline.settings.behavior import fitting_encoder
+from paceline.storage.files import write_output
+from paceline.studies.starting_config import starting_config
+from paceline.studies.survey import survey
 from paceline_envs.errors import PacelineError
 from paceline_envs.opening import open_env
-from paceline_envs.options import EnvOptions
 
 logger = logging.getLogger(__name__)
 
@@ -43,54 +38,3 @@ def run(arguments: argparse.Namespace) -> None:
 def _spare(path: Path, force: bool) -> None:
     if path.exists() and not force:
         raise PacelineError(f"{path} exists. Name another file, or add --force to replace it.")
-
-
-def starting_config(sightings: Mapping[str, Sighting], options: EnvOptions) -> str:
-    lines = ["# `mlagents-learn THIS_FILE --check` shows every setting, with the defaults filled in.", "behaviors:"]
-    # Behaviours with one team each are opponents too if their teams differ, as a striker and a goalie are.
-    lone_teams = {team for seen in sightings.values() if len(seen.teams) == 1 for team in seen.teams}
-    for name, seen in sorted(sightings.items()):
-        block = _behavior(seen, has_opponent=len(seen.teams) > 1 or len(lone_teams) > 1)
-        lines += [f"  # {seen.spec.describe()}", f"  {_quoted(name)}:", *(f"    {line}" for line in block), ""]
-    if options.path:
-        lines += ["env_settings:", f"  env_path: {_quoted(options.path)}"]
-        if options.args:
-            lines.append(f"  env_args: [{', '.join(map(_quoted, options.args))}]")
-    return "\n".join(lines).rstrip() + "\n"
-
-
-def _behavior(seen: Sighting, has_opponent: bool) -> list[str]:
-    lines = [
-        "trainer_type: poca  # its agents are in groups" if seen.grouped else "trainer_type: ppo",
-        "recipe: efficient  # tuned defaults; any key written here beats them",
-        f"max_steps: {5_000_000 if has_opponent or seen.grouped else 1_000_000}  # Ctrl-C stops sooner, and saves",
-        "summary_freq: 10000  # steps between reports",
-        "network_settings:",
-    ]
-    if seen.needs_normalizing:
-        lines.append("  normalize: true  # some observations are far from the range -1 to 1")
-    if sides := [min(sensor.shape[1:]) for sensor in seen.spec.sensors if sensor.kind == "image"]:
-        encoder = fitting_encoder(min(sides))
-        lines.append(f"  vis_encode_type: {encoder}  # fits an image whose shorter side is {min(sides)}")
-    many_joints = seen.spec.actions.continuous > 8
-    lines += [
-        "  hidden_units: 256  # for its many actions" if many_joints else "  # hidden_units: 256  # for a hard task",
-        "  # memory: {sequence_length: 64, memory_size: 128}  # if the agent must remember what it saw",
-        "reward_signals:",
-        "  extrinsic:",
-        "    gamma: 0.99  # nearer 1 if rewards come long after the actions that earn them",
-    ]
-    if not seen.rewarded and not seen.grouped:
-        lines.append("  # curiosity: {strength: 0.02}  # random play earned no reward; this pays for exploring")
-    if has_opponent:
-        lines += [
-            "self_play:  # the game has several teams; delete this block if they do not compete",
-            "  save_steps: 20000  # steps between snapshots, which become the opponents",
-            "  team_change: 100000  # steps before the other team learns",
-        ]
-    return lines
-
-
-def _quoted(text: str) -> str:
-    style = None if re.fullmatch(r"\w[\w:/.-]*", text) else '"'
-    return yaml.safe_dump(text, default_style=style, allow_unicode=True, width=10_000).split("\n")[0]

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int | None:
     import yaml
 
-    from paceline.run.logs import configure_logging
+    from paceline.monitoring.logs import configure_logging
     from paceline.settings.reader import read_settings
 
     # With --check, standard output holds only the settings, so that it can be saved as a config.

@@ -13,6 +13,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from paceline.run.hub import pull
+    from paceline.storage.hub import pull
 
     logger.info("Downloaded %s to %s", arguments.repo_id, pull(arguments.repo_id, arguments.local_dir))

@@ -68,7 +68,7 @@ def _run(command: str, program: str, argv: Sequence[str] | None) -> int:
         parser = argparse.ArgumentParser(prog=program, description=COMMANDS[command])
         module.add_arguments(parser)
         arguments = parser.parse_args(argv)
-        from paceline.run.logs import configure_logging
+        from paceline.monitoring.logs import configure_logging
 
         configure_logging(getattr(arguments, "debug", False))
         return module.run(arguments) or 0

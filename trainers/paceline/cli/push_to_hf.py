@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from paceline.run.hub import push
+    from paceline.storage.hub import push
 
     folder = arguments.local_dir
     if arguments.run_id and not (folder / arguments.configfile_name).exists():

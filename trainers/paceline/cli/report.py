@@ -16,10 +16,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from paceline.monitoring.signs import warning_signs
     from paceline.report.page import render_page
     from paceline.report.runs import read_runs
-    from paceline.report.signs import warning_signs
-    from paceline.run.files import write_output
+    from paceline.storage.files import write_output
 
     try:
         runs = read_runs(arguments.runs, arguments.results_dir)

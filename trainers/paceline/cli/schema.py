@@ -8,12 +8,12 @@ from typing import Any, Literal, get_args, get_origin
 import attrs
 
 from paceline.cli.flags import SECTIONS, flag_of
-from paceline.run.files import write_output
 from paceline.settings import behavior, parameters
 from paceline.settings.fields import about, keys_of
 from paceline.settings.hyperparameters import HYPERPARAMETERS
 from paceline.settings.run import RunSettings
 from paceline.settings.schema import json_schema
+from paceline.storage.files import write_output
 from paceline_envs.errors import PacelineError
 
 MARKER = "<!-- `paceline schema --update-docs docs` writes everything below this line. -->"

@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 
 from paceline.export.operators import node_cautions, stored_names, unknown_operators
-from paceline.rollout.entity_order import unscrambled_inputs
-from paceline.rollout.runtime import onnxruntime
+from paceline.inference.entity_order import unscrambled_inputs
+from paceline.inference.runtime import onnxruntime
 from paceline_envs.errors import PacelineError
 
 INPUT_NAMES = {

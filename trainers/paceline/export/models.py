@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from paceline.acceleration.onnx_messages import ELEMENT_TYPES
 from paceline.export.writer import BATCH, Model
+from paceline.inference.entity_order import SWAP, scrambles_entities
+from paceline.inference.onnx_messages import ELEMENT_TYPES
 from paceline.networks.actor import Actor
 from paceline.networks.distributions import LOG_ROOT_TAU, Gaussian
 from paceline.networks.layers import EPSILON
-from paceline.rollout.entity_order import SWAP, scrambles_entities
 
 MODEL_VERSION = 3
 ACTION_RANGE = 3.0  # an unsquashed action is clipped to this, then divided by it

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from paceline import __version__
-from paceline.acceleration.onnx_messages import ELEMENT_TYPES, add_constant, add_node, declare, new_model
+from paceline.inference.onnx_messages import ELEMENT_TYPES, add_constant, add_node, declare, new_model
 from paceline.networks.graph import Graph
 
 OPSET = 9

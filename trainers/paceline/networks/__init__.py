@@ -1,0 +1,1 @@
+"""What are the networks made of?"""

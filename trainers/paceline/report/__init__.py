@@ -1,1 +1,1 @@
-"""One HTML page that plots and compares runs."""
+"""What does the page show?"""

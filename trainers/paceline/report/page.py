@@ -8,10 +8,11 @@ from importlib.resources import files
 from typing import Any
 
 from paceline import __version__
+from paceline.monitoring import tags
+from paceline.monitoring.curves import Curves
+from paceline.monitoring.signs import finite_values, score_tag, warning_signs
 from paceline.report.charts import Line, chart, run_class, short
-from paceline.report.runs import Curves, Run
-from paceline.report.signs import finite_values, score_tag, warning_signs
-from paceline.run import tags
+from paceline.report.runs import Run
 
 GROUP_ORDER = ("Environment", "Evaluation", "Self-play", "Policy", "Losses")
 # Behaviours have tables of their own, and the rest say only where a run is kept.

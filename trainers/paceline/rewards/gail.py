@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from paceline.acceleration.device import Tuning
-from paceline.acceleration.tree import map_tensors
 from paceline.networks.layers import EPSILON, dense, masked_mean
 from paceline.rewards.learned import LearnedSignal, Losses, memoryless_body
 from paceline.rewards.recordings import RAW_ACTION_SCALE, recorded_transitions
 from paceline.rewards.signal import Transitions
 from paceline.settings import GAILSettings
+from paceline.tensor_trees import map_tensors
 from paceline_envs.specs import BehaviorSpec
 
 PENALTY_WEIGHT = 10.0

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
-from paceline.acceleration.tree import map_tensors
 from paceline.rewards.signal import Transitions
 from paceline.settings.behavior import CloningSettings, GAILSettings
+from paceline.tensor_trees import map_tensors
 from paceline_envs.specs import BehaviorSpec
 from paceline_envs.unity.demos import load_demonstrations
 

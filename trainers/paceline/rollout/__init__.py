@@ -1,1 +1,1 @@
-"""Workers that play the game and cut it into trajectories. Nothing here imports torch."""
+"""What does a worker do?"""

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from paceline.rollout.acting import Decider, Decision, open_session
+from paceline.inference.acting import Decider, Decision, open_session
 from paceline.rollout.groups import GroupTrajectories
 from paceline.rollout.messages import Brief, Ended, Orders, Plan, Report, Seat
 from paceline.rollout.screening import Screen, rounds

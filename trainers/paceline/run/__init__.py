@@ -1,1 +1,1 @@
-"""A training run: its loop, its files and its statistics."""
+"""What happens next in training?"""

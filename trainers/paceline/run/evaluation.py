@@ -9,13 +9,13 @@ from contextlib import suppress
 from typing import Any
 
 from paceline.export.models import unity_model
-from paceline.rollout.pool import Pool
-from paceline.rollout.trial import Trial, play_trial
-from paceline.run.archive import UnreadableCheckpoint, read_checkpoint, snapshot
-from paceline.run.checkpoints import Checkpoints
-from paceline.run.folder import BEST, RunFolder
+from paceline.inference.evaluation_job import Trial, play_trial
+from paceline.monitoring.statistics import Statistics
+from paceline.pools.pool import Pool
 from paceline.run.learner import Learner
-from paceline.run.statistics import Statistics
+from paceline.storage.archive import UnreadableCheckpoint, read_checkpoint, snapshot
+from paceline.storage.checkpoints import Checkpoints
+from paceline.storage.folder import BEST, RunFolder
 from paceline_envs.env import Sampler
 from paceline_envs.errors import PacelineError
 from paceline_envs.options import EnvOptions

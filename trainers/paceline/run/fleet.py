@@ -9,8 +9,8 @@ from pathlib import Path
 
 import attrs
 
+from paceline.pools.pool import Pool, WorkerLost
 from paceline.rollout.messages import Brief, Ended, Orders, Plan, Report, Role, Seat
-from paceline.rollout.pool import Pool, WorkerLost
 from paceline.settings import RunSettings
 from paceline_envs.env import Sampler
 from paceline_envs.errors import EnvAbsent, EnvSilent, EnvStopped, PacelineError

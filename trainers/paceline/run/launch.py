@@ -9,12 +9,14 @@ from pathlib import Path
 
 from paceline.acceleration.cores import loading_torch
 from paceline.acceleration.gpu_problems import gpu_errors_explained
-from paceline.rollout.pool import Pool, ProcessPool, ThreadPool
-from paceline.rollout.relay import relayed_pool
+from paceline.pools.pool import Pool
+from paceline.pools.process import ProcessPool
+from paceline.pools.ray.relay import relayed_pool
+from paceline.pools.thread import ThreadPool
 from paceline.run.fleet import Fleet, worker_count
-from paceline.run.folder import RunFolder
 from paceline.run.stopping import stop_requests
 from paceline.settings import RunSettings
+from paceline.storage.folder import RunFolder
 from paceline_envs.errors import PacelineError
 from paceline_envs.options import EnvOptions
 
@@ -61,7 +63,7 @@ def open_pool(settings: RunSettings, stopping: threading.Event) -> Iterator[Pool
     if find_spec("ray") is None:
         raise PacelineError('--ray needs Ray. Install it with: pip install "paceline[ray]"')
     if (ray := sys.modules.get("ray")) and ray.is_initialized():  # the caller's connection and runtime environment
-        from paceline.rollout.cluster import RayPool
+        from paceline.pools.ray.pool import RayPool
 
         with closing(RayPool(None, env.timeout_wait)) as cluster:
             yield cluster

@@ -14,10 +14,10 @@ from paceline.algorithms.poca import POCA
 from paceline.algorithms.ppo import PPO
 from paceline.algorithms.sac import SAC
 from paceline.export.models import acting_model
+from paceline.monitoring import tags
+from paceline.monitoring.statistics import Statistics
 from paceline.rollout.messages import Chunk, Policy
-from paceline.run import tags
 from paceline.run.episodes import Episode, Tally
-from paceline.run.statistics import Statistics
 from paceline.settings.plugins import load_plugin
 from paceline_envs.env import Aggregation
 
@@ -34,7 +34,7 @@ def as_ours(state: dict[str, Any], path: Path, algorithm: Algorithm) -> dict[str
     """A checkpoint in our form, whichever trainer wrote it."""
     if "format" in state:
         return state
-    from paceline.run.importing import convert_upstream
+    from paceline.storage.mlagents.checkpoints import convert_upstream
 
     return convert_upstream(state, path, algorithm.spec, algorithm.settings)
 

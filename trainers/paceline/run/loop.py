@@ -11,19 +11,19 @@ from pathlib import Path
 import torch
 
 from paceline.acceleration.device import find_device
+from paceline.monitoring import tags
+from paceline.monitoring.advice import where_time_went
+from paceline.monitoring.statistics import Statistics
+from paceline.monitoring.timers import Timers
+from paceline.monitoring.writers import default_writers
 from paceline.rollout.messages import Ended, Report
-from paceline.run import tags
-from paceline.run.advice import where_time_went
 from paceline.run.episodes import Episode
 from paceline.run.evaluation import Evaluator
 from paceline.run.fleet import Fleet, env_options
-from paceline.run.folder import RunFolder
 from paceline.run.learner import Learner
 from paceline.run.roster import Roster
-from paceline.run.statistics import Statistics
-from paceline.run.timers import Timers
-from paceline.run.writers import default_writers
 from paceline.settings import RunSettings
+from paceline.storage.folder import RunFolder
 from paceline_envs.env import Aggregation
 from paceline_envs.errors import EnvStopped
 

@@ -14,18 +14,19 @@ import torch
 from paceline.acceleration.cores import available_cores
 from paceline.acceleration.device import choose_tuning
 from paceline.export.models import unity_model
+from paceline.monitoring.statistics import Statistics
+from paceline.monitoring.timers import Timers
 from paceline.networks.body import has_images
 from paceline.rollout.messages import Brief, Pace, Role, Seat
-from paceline.run.checkpoints import Checkpoints, initial_checkpoint, read_checkpoint
 from paceline.run.curriculum import Curriculum, Standing
 from paceline.run.fleet import Directions, Fleet
-from paceline.run.folder import LATEST, RunFolder
 from paceline.run.learner import Learner, algorithm_class, as_ours
-from paceline.run.restoring import initialize, restore, warn_of_dimmed_grids, with_stored_critics
 from paceline.run.self_play import Bench, League
-from paceline.run.statistics import Statistics
-from paceline.run.timers import Timers
 from paceline.settings import RunSettings
+from paceline.storage.archive import read_checkpoint
+from paceline.storage.checkpoints import Checkpoints, initial_checkpoint
+from paceline.storage.folder import LATEST, RunFolder
+from paceline.storage.restoring import initialize, restore, warn_of_dimmed_grids, with_stored_critics
 from paceline_envs.specs import BehaviorSpec
 
 logger = logging.getLogger(__name__)
@@ -177,7 +178,7 @@ class Roster:
     def _resume_lessons_and_turn(self) -> None:
         state = self.checkpoints.load_run_state()
         if state is None:  # a folder that ML-Agents wrote has its lessons in the status file
-            from paceline.run.importing import upstream_lessons
+            from paceline.storage.mlagents.checkpoints import upstream_lessons
 
             lessons = upstream_lessons(self.folder.path)
             state = {"lessons": {name: {"lesson": lesson} for name, lesson in lessons.items()}}

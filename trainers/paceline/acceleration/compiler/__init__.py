@@ -1,0 +1,1 @@
+"""How is a gradient step recorded and replayed?"""

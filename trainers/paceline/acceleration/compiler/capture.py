@@ -1,0 +1,67 @@
+"""Turns a function that gives tensors into one that replays the same work without Python in between."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from paceline.acceleration.compiler.program import Program
+from paceline.acceleration.compiler.recording import Recorder
+from paceline.acceleration.device import Tuning
+
+CAPTURABLE_DEVICES = ("cpu", "cuda")
+CUDA_WARM_UP_RUNS = 3
+
+Computation = Callable[[], Sequence[Tensor]]
+Replay = Callable[[], None]
+
+
+@contextmanager
+def same_randomness(device: torch.device) -> Iterator[None]:
+    """Whatever is drawn inside is drawn again afterwards."""
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        yield
+
+
+def capture(compute: Computation, destinations: Callable[[], Sequence[Tensor]], tuning: Tuning) -> Replay:
+    """The replay writes what `compute` would return into the destinations, which are asked for once it has run."""
+    with same_randomness(tuning.device):
+        if tuning.device.type == "cuda":
+            return _capture_on_cuda(compute, destinations, tuning.device)
+        return _capture_on_cpu(compute, destinations, tuning.threads)
+
+
+def _capture_on_cpu(compute: Computation, destinations: Callable[[], Sequence[Tensor]], threads: int) -> Replay:
+    with Recorder() as recorder:
+        results = compute()
+    program = Program([recorder.value_of(result) for result in results], destinations(), threads)
+    noise = recorder.noise
+
+    def replay() -> None:
+        for draw, buffer in noise:
+            draw(buffer)
+        program()
+
+    return replay
+
+
+def _capture_on_cuda(
+    compute: Computation, destinations: Callable[[], Sequence[Tensor]], device: torch.device
+) -> Replay:
+    with Recorder():  # refuses what a graph cannot hold, before a failed capture can leave the stream unusable
+        compute()
+    with torch.cuda.device(device):
+        # Libraries set themselves up on first use, which must happen before capture and off the default stream.
+        stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            for _ in range(CUDA_WARM_UP_RUNS):
+                compute()
+        torch.cuda.current_stream().wait_stream(stream)
+        targets = list(destinations())
+        graph = torch.cuda.CUDAGraph()
+        # The outer context restores the stream even when a failed capture does not.
+        with torch.cuda.stream(stream), torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            torch._foreach_copy_(targets, list(compute()))
+    return graph.replay

@@ -1,0 +1,126 @@
+"""Runs a recorded graph: stretches of ONNX nodes in ONNX Runtime on torch's own memory, and the rest in torch."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from paceline.acceleration.compiler.graph import ONNX_TYPES, Node, Value
+from paceline.inference.onnx_messages import add_constant, add_node, declare, new_model
+from paceline.inference.runtime import onnxruntime
+from paceline.tensor_trees import leaves, map_tensors
+
+OPSETS = {"": 17, "com.microsoft": 1}
+IR_VERSION = 8
+NUMPY_TYPES = {dtype: torch.empty(0, dtype=dtype).numpy().dtype for dtype in ONNX_TYPES}
+# A smaller product is over before a sleeping thread wakes.
+PARALLEL_MULTIPLY_ADDS = 2**24
+# Planning memory saves an allocation per node but doubles what is held, which pays only while results are small.
+PLANNED_ELEMENTS = 2**20
+
+Tensors = dict[Value, Tensor]
+
+
+class Program:
+    """Each call computes `results` from the present contents of the graph's leaves, into `destinations`."""
+
+    def __init__(self, results: Sequence[Value], destinations: Sequence[Tensor], threads: int) -> None:
+        stages = _stages(results[0].graph.needed_for(results))
+        last_reader = {value: index for index, nodes in enumerate(stages) for node in nodes for value in node.inputs}
+        last_reader.update(dict.fromkeys(results, len(stages)))
+        self._fixed = {value: value.tensor for value in last_reader if value.tensor is not None}
+        wanted = dict(zip(results, destinations))
+        self._stages: list[tuple[Callable[[Tensors], None], list[Value]]] = []
+        for index, nodes in enumerate(stages):
+            run: Callable[[Tensors], None] = partial(_run_in_torch, nodes[0])
+            if not nodes[0].in_torch:
+                outputs = [value for node in nodes for value in node.outputs if last_reader.get(value, 0) > index]
+                for value in outputs:
+                    self._fixed[value] = (
+                        wanted[value] if value in wanted else torch.empty(value.shape, dtype=value.dtype)
+                    )
+                run = _Session(nodes, outputs, self._fixed, threads)
+            spent = {value for node in nodes for value in node.inputs if last_reader[value] == index}
+            self._stages.append((run, [value for value in spent if value.node and value.node.in_torch]))
+        self._copies = [pair for pair in zip(results, destinations) if self._fixed.get(pair[0]) is not pair[1]]
+
+    def __call__(self) -> None:
+        tensors = self._fixed.copy()
+        for run, spent in self._stages:
+            run(tensors)
+            for value in spent:
+                del tensors[value]
+        for value, destination in self._copies:
+            destination.copy_(tensors[value])
+
+
+def _stages(nodes: list[Node]) -> list[list[Node]]:
+    """Each torch node alone, and between them as few groups of ONNX nodes as their dependencies allow."""
+    turns: dict[Node | None, int] = {None: 0}
+    groups = defaultdict(list)
+    for node in nodes:
+        earliest = max((turns[value.node] for value in node.inputs), default=0)
+        turns[node] = earliest + (earliest % 2 == node.in_torch)  # torch takes the even turns
+        groups[turns[node]].append(node)
+    return [
+        stage for turn, group in sorted(groups.items()) for stage in ([group] if turn % 2 else [[n] for n in group])
+    ]
+
+
+def _run_in_torch(node: Node, tensors: Tensors) -> None:
+    args, kwargs = map_tensors(tensors.__getitem__, node.attributes["arguments"], Value)
+    # ONNX Runtime's results may be laid out differently from those recorded, so a view may need a copy.
+    is_view = node.operator in (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
+    result = (torch.reshape if is_view else node.operator)(*args, **kwargs)
+    tensors.update(zip(node.outputs, leaves(result)))
+
+
+class _Session:
+    def __init__(self, nodes: list[Node], outputs: list[Value], fixed: Tensors, threads: int) -> None:
+        made = [value for node in nodes for value in node.outputs]
+        inside = set(made)
+        read = [value for value in dict.fromkeys(v for node in nodes for v in node.inputs) if value not in inside]
+        constants = [value for value in read if value.constant and value.tensor is not None]
+        inputs = [value for value in read if not value.constant or value.tensor is None]
+        self._names = {value: f"v{index}" for index, value in enumerate(read + made)}
+        products = [math.prod(n.inputs[0].shape) * n.outputs[0].shape[1] for n in nodes if n.operator == "Gemm"]
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads if max(products, default=0) >= PARALLEL_MULTIPLY_ADDS else 1
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_mem_pattern = max(math.prod(value.shape) for value in made) < PLANNED_ELEMENTS
+        options.log_severity_level = 4
+        model = self._model(nodes, inputs, outputs, {value: fixed[value] for value in constants})
+        self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        self._binding = self._session.io_binding()
+        self._moving = [value for value in inputs if value not in fixed or not fixed[value].is_contiguous()]
+        for value in set(inputs).difference(self._moving):
+            self._bind(self._binding.bind_input, value, fixed[value])
+        for value in outputs:
+            self._bind(self._binding.bind_output, value, fixed[value])
+
+    def _model(self, nodes: list[Node], inputs: list[Value], outputs: list[Value], constants: Tensors) -> bytes:
+        names, model = self._names, new_model("step", IR_VERSION, OPSETS)
+        for node in nodes:
+            domain, _, operator = node.operator.rpartition(".")
+            reads, writes = [names[value] for value in node.inputs], [names[value] for value in node.outputs]
+            add_node(model.graph, node.attributes, op_type=operator, domain=domain, input=reads, output=writes)
+        for declared, values in (model.graph.input, inputs), (model.graph.output, outputs):
+            for value in values:
+                declare(declared.add(), names[value], value.shape, ONNX_TYPES[value.dtype])
+        for value, tensor in constants.items():
+            add_constant(model.graph, names[value], tensor.numpy())
+        return model.SerializeToString()
+
+    def _bind(self, bind: Callable[..., None], value: Value, tensor: Tensor) -> None:
+        element = NUMPY_TYPES[value.dtype]
+        bind(self._names[value], "cpu", 0, element, value.shape, tensor.data_ptr())
+
+    def __call__(self, tensors: Tensors) -> None:
+        held = [tensors[value].contiguous() for value in self._moving]
+        for value, tensor in zip(self._moving, held):
+            self._bind(self._binding.bind_input, value, tensor)
+        self._session.run_with_iobinding(self._binding)

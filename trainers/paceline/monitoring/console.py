@@ -1,0 +1,45 @@
+"""The console's summary lines, in the words that ML-Agents uses, since users' scripts match them."""
+
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from paceline.monitoring import tags
+from paceline.monitoring.statistics import StatsPropertyType, Summary
+
+logger = logging.getLogger(__name__)
+
+
+def outline(settings: Mapping[str, Any], indent: str = "\t") -> Iterator[str]:
+    """One line per setting. The leading tab also makes TensorBoard show them as a block of code."""
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield f"{indent}{key}:\t"
+            yield from outline(value, indent + "  ")
+        else:
+            yield f"{indent}{key}:\t{value}"
+
+
+class ConsoleWriter:
+    def __init__(self) -> None:
+        self._started = time.monotonic()
+
+    def add_property(self, behavior: str, kind: StatsPropertyType, value: Any) -> None:
+        if kind == StatsPropertyType.HYPERPARAMETERS:
+            logger.info("Hyperparameters for behavior name %s: \n%s", behavior, "\n".join(outline(value)))
+
+    def write_stats(self, behavior: str, summaries: Mapping[str, Summary], step: int) -> None:
+        reward, group_reward = summaries.get(tags.REWARD), summaries.get(tags.GROUP_REWARD)
+        if reward is None:
+            outcome = "No episode was completed since last summary"
+        elif group_reward is None:
+            outcome = f"Mean Reward: {reward.mean:.3f}. Std of Reward: {reward.std:.3f}"
+        else:
+            outcome = f"Mean Reward: {reward.mean:.3f}. Mean Group Reward: {group_reward.mean:.3f}"
+        training = tags.IS_TRAINING in summaries and summaries[tags.IS_TRAINING].mean > 0
+        state = "Training" if training else "Not Training"
+        if reward and tags.RATING in summaries:
+            state += f". ELO: {summaries[tags.RATING].mean:.3f}"
+        elapsed = time.monotonic() - self._started
+        logger.info("%s. Step: %d. Time Elapsed: %.3f s. %s. %s.", behavior, step, elapsed, outcome, state)

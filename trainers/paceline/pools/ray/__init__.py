@@ -1,0 +1,1 @@
+"""How do workers run on a Ray cluster?"""

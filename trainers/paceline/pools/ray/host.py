@@ -1,0 +1,106 @@
+"""The Ray actor: it runs one worker, or one evaluation, beside its player on a machine of the cluster."""
+
+import pickle
+import queue
+import socket
+import tempfile
+import threading
+import traceback
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from paceline import __version__
+from paceline.inference.evaluation_job import Trial, play_trial
+from paceline.pools.worker_process import forward_logs
+from paceline.rollout.messages import Ended, Orders, Plan, Policy, Role
+from paceline.rollout.worker import Worker
+from paceline_envs.errors import PacelineError
+from paceline_envs.options import EnvOptions
+from paceline_envs.unity.launch import find_build
+
+LOG_SECONDS = 1.0  # how often a silent game's log is sent back
+
+
+class Host:
+    """The learner has at most one `take` and one `deliver` under way, which keeps each direction in order."""
+
+    def __init__(self) -> None:
+        self.outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.dismissed = threading.Event()
+        self.worker: Worker | None = None
+        self.folder = tempfile.TemporaryDirectory(prefix="paceline-", ignore_cleanup_errors=True)
+        self.log_file, self.log_sent = Path(self.folder.name, "Player.log"), 0
+
+    def introduce(self) -> tuple[str, str, str]:
+        """Plain text only, since other versions of Paceline must understand it."""
+        name = f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
+        return __version__, name, ray.get_runtime_context().get_node_id()
+
+    def begin(self, job: Plan | Trial, shipped: str | None) -> None:
+        options = replace(job.options, port=0, bind=None, log_file=str(self.log_file))
+        if options.is_unity:
+            options = replace(options, path=locate_build(options, shipped))
+        forward_logs(self.outbox.put, isinstance(job, Plan) and job.debug)
+        if isinstance(job, Plan):
+            self.worker = Worker(replace(job, options=options), self.outbox.put)
+        threading.Thread(target=self._run, args=[job, options], daemon=True).start()
+
+    def deliver(self, orders: Orders | None, stored: dict[int, ray.ObjectRef]) -> None:
+        """`stored` has the models that the orders lack, by version. None dismisses."""
+        if orders is None:
+            self.dismissed.set()
+        else:
+            models = dict(zip(stored, ray.get(list(stored.values()))))
+            for seat, (policy, recorded) in orders.roles.items():
+                orders.roles[seat] = Role(Policy(policy.version, models[policy.version]), recorded)
+        if self.worker:
+            self.worker.deliver(orders)
+
+    def take(self) -> bytes:
+        """New messages, of which None is the last, and what is new in the player's log.
+
+        Pickled here, since Ray's own format would hand the learner read-only arrays that pin the object store.
+        """
+        messages, log = [], b""
+        with suppress(queue.Empty):
+            messages.append(self.outbox.get(timeout=LOG_SECONDS))
+            while True:
+                messages.append(self.outbox.get_nowait())
+        with suppress(OSError), self.log_file.open("rb") as file:
+            file.seek(self.log_sent)
+            log = file.read()
+            self.log_sent += len(log)
+        if messages and messages[-1] is None:
+            self.folder.cleanup()
+        return pickle.dumps((messages, log), pickle.HIGHEST_PROTOCOL)
+
+    def _run(self, job: Plan | Trial, options: EnvOptions) -> None:
+        try:
+            if isinstance(job, Trial):
+                self.outbox.put(play_trial(job._replace(options=options), self.dismissed.is_set))
+            elif self.worker:
+                self.worker.run()
+        except Exception as error:
+            self.outbox.put(Ended(error if isinstance(error, PacelineError) else traceback.format_exc()))
+        finally:
+            self.outbox.put(None)
+
+
+def locate_build(options: EnvOptions, shipped: str | None) -> str:
+    """This machine's own copy, or else the one in the runtime environment, which is the working directory."""
+    with suppress(PacelineError):
+        return str(find_build(str(options.path)))
+    if shipped:
+        with suppress(PacelineError):
+            executable = find_build(shipped)
+            for file in executable.parent.iterdir():  # Windows and older Rays lose the run bit
+                file.chmod(file.stat().st_mode | 0o100)
+            return str(executable)
+    raise PacelineError(
+        f"There is no build for this system at {options.path}, and none was sent. Copy the build to that path on "
+        "every machine, or give --env a copy on the learner's machine, in a folder of its own, to have it sent."
+    )

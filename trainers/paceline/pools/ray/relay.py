@@ -1,0 +1,208 @@
+"""The learner's Ray connection, in a process of its own.
+
+When Ray dies on a machine, its native code ends every process there that is connected to it, with no exception to
+catch. So a relay process holds the connection, and the learner outlives it to save.
+"""
+
+import logging
+import os
+import queue
+import signal
+import subprocess
+import threading
+import traceback
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from paceline.inference.evaluation_job import Trial
+from paceline.pools.link import Link
+from paceline.pools.pool import Mail, WorkerLost
+from paceline.pools.process import spawn
+from paceline.rollout.messages import Ended, Note, Orders, Plan, Policy, Role
+from paceline_envs.errors import PacelineError
+
+logger = logging.getLogger(__name__)
+
+GLANCE_SECONDS = 0.2
+LEAVING_SECONDS = 30.0  # for the workers to close their games, and for Ray to disconnect
+DYING_SECONDS = 3.0
+RAY_DIED = "Ray has stopped on this machine. Start it again with `ray start`, then use --resume."
+
+
+class Answer(NamedTuple):
+    request: str
+    result: Any  # an Ended if the request failed
+
+
+class RelayedPool:
+    """A RayPool that is in the relay. Each request is a tuple that begins with its name."""
+
+    def __init__(self) -> None:
+        self.mail: queue.SimpleQueue[Mail] = queue.SimpleQueue()
+        self.answers: dict[str, queue.SimpleQueue[Any]] = {
+            request: queue.SimpleQueue() for request in ("join", "close", "trial")
+        }
+        self.sent: weakref.WeakSet[Policy] = weakref.WeakSet()
+        self.gone = threading.Event()
+        self.process = spawn(__name__, RAY_USAGE_STATS_ENABLED="0")
+        assert self.process.stdin and self.process.stdout
+        self.link = Link(self.process.stdout, self.process.stdin, self._hear)
+
+    def start(self, index: int, plan: Plan) -> None:
+        self.link.send(("start", index, plan))
+
+    def send(self, index: int, orders: Orders) -> None:
+        """Each model crosses once, and the relay keeps it for as long as the learner does."""
+        roles = {}
+        for seat, (policy, recorded) in orders.roles.items():
+            if policy not in self.sent:
+                self.sent.add(policy)
+                self.link.send(("keep", policy))
+                weakref.finalize(policy, self.link.send, ("forget", policy.version))
+            roles[seat] = Role(Policy(policy.version, b""), recorded)
+        self.link.send(("send", index, replace(orders, roles=roles)))
+
+    def close(self) -> None:
+        """The relay stays, for the last evaluation."""
+        with suppress(PacelineError):
+            self.ask("close")
+
+    def play_trial(self, trial: Trial, should_stop: Callable[[], bool]) -> list[float]:
+        return self.ask("trial", trial, should_stop=should_stop) or []
+
+    def ask(self, request: str, *arguments: Any, should_stop: Callable[[], bool] = lambda: False) -> Any:
+        """Waits for the answer, or returns None once `should_stop`."""
+        self.link.send((request, *arguments))
+        while not should_stop():
+            gone = self.gone.is_set()
+            with suppress(queue.Empty):
+                result = self.answers[request].get(not gone, GLANCE_SECONDS)
+                if isinstance(result, Ended):
+                    raise result.error if isinstance(result.error, PacelineError) else RuntimeError(result.error)
+                return result
+            if gone:
+                raise PacelineError(RAY_DIED)
+        return None
+
+    def leave(self) -> None:
+        self.link.close()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(LEAVING_SECONDS)
+        self.process.kill()
+        self.process.wait()
+
+    def _hear(self, message: Note | Answer | Mail | None) -> None:
+        if isinstance(message, Note):
+            logger.log(message.level, "%s", message.text)
+        elif isinstance(message, Answer):
+            self.answers[message.request].put(message.result)
+        elif message is not None:
+            self.mail.put(message)
+        else:
+            self.gone.set()
+            self.mail.put((0, Ended(PacelineError(RAY_DIED))))
+
+
+@contextmanager
+def relayed_pool(address: str, game: str, timeout: float, stopping: threading.Event) -> Iterator[RelayedPool]:
+    pool = RelayedPool()
+    try:
+        debug = logger.isEnabledFor(logging.DEBUG)
+        if not pool.ask("join", address, game, timeout, debug, should_stop=stopping.is_set):
+            raise KeyboardInterrupt
+        yield pool
+    finally:
+        pool.leave()
+
+
+class Relay:
+    """The other end, which serves the learner's requests until it hangs up."""
+
+    def __init__(self) -> None:
+        # Move the pipes aside, so that what Ray prints cannot disturb them.
+        incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        self.requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.hung_up = threading.Event()
+        self.link = Link(incoming, outgoing, self._hear)
+
+    def run(self) -> None:
+        from paceline.pools.ray.connection import connected
+        from paceline.pools.ray.pool import RayPool
+        from paceline.pools.worker_process import forward_logs
+
+        if (request := self.requests.get()) is None:
+            return
+        _, address, game, timeout, debug = request
+        forward_logs(self.link.send, debug)
+        with connected(address, game, timeout, self.hung_up) as shipped, closing(RayPool(shipped, timeout)) as pool:
+            self.link.send(Answer("join", True))
+            threading.Thread(target=self._forward, args=[pool.mail], daemon=True).start()
+            self._serve(pool)
+
+    def _serve(self, pool: Any) -> None:
+        policies: dict[int, Policy] = {}
+        trial_thread = None
+        while request := self.requests.get():
+            match request:
+                case "start", index, plan:
+                    pool.start(index, plan)
+                case "keep", policy:
+                    policies[policy.version] = policy
+                case "forget", version:
+                    del policies[version]
+                case "send", index, orders:
+                    for seat, role in orders.roles.items():
+                        orders.roles[seat] = role._replace(policy=policies[role.policy.version])
+                    pool.send(index, orders)
+                case "trial", trial:
+                    trial_thread = threading.Thread(target=self._play, args=[pool, trial], daemon=True)
+                    trial_thread.start()
+                case ("close",):
+                    pool.close()
+                    self.link.send(Answer("close", None))
+        if trial_thread:
+            trial_thread.join()
+
+    def _play(self, pool: Any, trial: Trial) -> None:
+        with self.failure_answered("trial"):
+            self.link.send(Answer("trial", pool.play_trial(trial, self.hung_up.is_set)))
+
+    @contextmanager
+    def failure_answered(self, request: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            ended = Ended(error if isinstance(error, PacelineError) else traceback.format_exc())
+            self.link.send(Answer(request, ended))
+
+    def _forward(self, mail: queue.SimpleQueue[Mail]) -> None:
+        while True:
+            index, message = mail.get()
+            if isinstance(message, Ended) and isinstance(message.error, WorkerLost):
+                # If Ray has died here too, it ends this process meanwhile, and the user hears the true cause.
+                threading.Timer(DYING_SECONDS, self.link.send, [(index, message)]).start()
+            else:
+                self.link.send((index, message))
+
+    def _hear(self, request: Any) -> None:
+        self.requests.put(request)
+        if request is None:
+            self.hung_up.set()
+            threading.Timer(LEAVING_SECONDS, os._exit, [1]).start()
+
+
+def main() -> None:
+    # A service manager signals every process at once. The learner saves first, and then hangs up.
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, lambda *_: None)
+    relay = Relay()
+    with suppress(KeyboardInterrupt), relay.failure_answered("join"):
+        relay.run()
+    relay.link.close()
+    relay.link.writer.join()
+    os._exit(0)  # interpreter shutdown would wait for a call to Ray that was left behind

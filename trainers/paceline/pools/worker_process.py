@@ -1,0 +1,85 @@
+"""The main function of a worker process, which hears the learner on standard input and answers on standard output."""
+
+import faulthandler
+import logging
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from paceline.pools.link import Link
+from paceline.rollout.messages import Ended, Note, Orders, Plan, Report
+from paceline.rollout.worker import Worker
+from paceline_envs.console import escape_unprintable
+
+GRACE_SECONDS = 5.0  # for the game to close, once the learner has hung up
+HEARTBEAT_SECONDS = 1.0
+
+
+class NoteHandler(logging.Handler):
+    def __init__(self, post: Callable[[Any], None]) -> None:
+        super().__init__()
+        self.post = post
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.post(Note(record.levelno, record.getMessage()))
+
+
+def forward_logs(post: Callable[[Any], None], debug: bool) -> None:
+    """Log through the learner, which owns the console."""
+    for name in "paceline", "paceline_envs":
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [NoteHandler(post)], False
+        logger.setLevel(logging.DEBUG if debug else logging.INFO)
+
+
+def exit_if_frozen(seconds: float) -> None:
+    """Native code that hangs can hold up every Python thread, the watchdog's too. This timer is no such thread."""
+    with open(os.devnull, "wb") as nowhere:
+        while True:
+            faulthandler.dump_traceback_later(seconds + 2 * HEARTBEAT_SECONDS, file=nowhere, exit=True)
+            time.sleep(HEARTBEAT_SECONDS)
+
+
+def main() -> None:
+    # A service manager signals every process at once. The learner saves first, and then hangs up.
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, lambda *_: None)
+    # Move the pipes aside, so that an environment that prints or reads cannot disturb them.
+    incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    escape_unprintable()
+    worker: Worker | None = None
+    planned = threading.Event()
+
+    def leave() -> None:
+        link.close()
+        link.writer.join()
+        os._exit(0)  # interpreter shutdown would wait on the thread that is reading the pipe
+
+    def post(message: Report | Ended) -> None:
+        link.send(message)
+        if isinstance(message, Ended):  # the main thread may be stuck in the environment
+            leave()
+
+    def hear(message: Plan | Orders | None) -> None:
+        nonlocal worker
+        if isinstance(message, Plan):
+            worker = Worker(message, post)
+        elif worker:
+            worker.deliver(message)
+        if message is None:
+            threading.Timer(GRACE_SECONDS, os._exit, [1]).start()
+        planned.set()
+
+    link = Link(incoming, outgoing, hear)
+    planned.wait()
+    if worker:
+        forward_logs(link.send, worker.plan.debug)
+        if not worker.plan.options.is_unity:
+            threading.Thread(target=exit_if_frozen, args=[worker.plan.options.timeout_wait], daemon=True).start()
+        worker.run()
+    leave()

@@ -1,0 +1,323 @@
+"""Saving a run so that a kill at any instant loses one checkpoint interval at most.
+
+A checkpoint is one `.pt` file, renamed into place when whole. It carries its own model and the list of checkpoints
+before it, so everything else (copies, `.onnx` files, the status file, pruning) follows from it, and loading it
+finishes whatever a kill cut short.
+"""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from paceline import __version__
+from paceline.settings import RunSettings
+from paceline.storage.archive import FORMAT, UnreadableCheckpoint, read_checkpoint, serialize, serialize_into, snapshot
+from paceline.storage.files import refusal, replacing, warn_unwritten, write_or_warn
+from paceline.storage.folder import BEST, LATEST, REPLAY, RunFolder, file_name, numbered_files, read_status, run_path
+from paceline_envs.errors import PacelineError
+
+logger = logging.getLogger(__name__)
+
+State = dict[str, Any]
+BACKLOG = 4  # saves in flight; past it the learner waits, so a slow disk cannot fill memory
+
+
+class Checkpoints:
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._writable = not folder.settings.inference
+        self._writer = ThreadPoolExecutor(1, thread_name_prefix="checkpoints")
+        self._pending: deque[Future[None]] = deque()
+        self._serial = self._last_written().get("serial", 0)  # orders checkpoints, since clocks and file times can lie
+        self._status = read_status(folder.path)
+        self._kept: dict[str, list[State]] = {}  # per behaviour, oldest first
+        self._retired: dict[str, list[int]] = {}  # steps whose files are still to be deleted
+        self._reached: dict[str, int] = {}  # the step of each behaviour's last save, written or not
+        self._unwritten: dict[Path, OSError] = {}  # files that are missing or out of date
+        self._unwritten_best: dict[str, State] = {}
+
+    def save(
+        self,
+        behavior: str,
+        step: int,
+        state: State,
+        model: bytes,
+        keep: int,
+        reward: float | None,
+        final: bool = False,
+        replay: State | None = None,
+    ) -> None:
+        if self._writable:
+            self._reached[behavior] = step
+        saved = self._snapshot(behavior, step, state, model)
+        if saved is None:
+            return
+        finite_reward = float(reward) if reward is not None and np.isfinite(reward) else None
+        entry = {"steps": int(step), "reward": finite_reward, "creation_time": time.time()}
+        self._submit(lambda: self._commit(behavior, saved, entry, keep, final))
+        if replay is not None:
+            self.wait()  # on a nearly full disk the weights come first
+            self._save_replay(behavior, replay)
+
+    def save_best(self, behavior: str, step: int, state: State, model: bytes) -> None:
+        saved = self._snapshot(behavior, step, state, model)
+        if saved is not None:
+            self._submit(lambda: self._commit_best(behavior, saved))
+
+    def load(self, behavior: str) -> State | None:
+        """The newest readable checkpoint, or None if there are none. If all are damaged, that is an error."""
+        self.wait()
+        folder = self._folder.behavior_folder(behavior)
+        found = newest_checkpoint(folder)
+        if found is None:
+            return None
+        path, state = found
+        if "checkpoints" in state and self._writable:
+            data = serialize(state)
+            for copy in {self._numbered(behavior, state["step"], "pt"), folder / LATEST} - {path}:
+                self._write(copy, data)
+            self._publish(behavior, state)
+        return state
+
+    def load_run_state(self) -> State | None:
+        self.wait()
+        return self._last_written().get("run")
+
+    def load_replay(self, behavior: str) -> State | None:
+        path = self._folder.behavior_folder(behavior) / REPLAY
+        try:
+            return read_checkpoint(path)["replay"] if path.exists() else None
+        except UnreadableCheckpoint as error:
+            logger.warning("%s Starting with an empty replay buffer.", error)
+            return None
+
+    def wait(self) -> None:
+        while self._pending:
+            self._pending.popleft().result()
+
+    def confirm(self) -> None:
+        """Call after the last save. A file that could not be written is a warning until then, and an error now."""
+        self.wait()
+        saved = {behavior: entries[-1]["steps"] for behavior, entries in self._kept.items() if entries}
+        lost = {behavior: step for behavior, step in self._reached.items() if saved.get(behavior) != step}
+        if not lost and not self._unwritten:
+            return
+        lines = [refusal("write", path, error) for path, error in self._unwritten.items()]
+        for behavior, step in self._reached.items():
+            if behavior in lost:
+                lines.append(f"{behavior} reached step {step}, but is saved only up to step {saved.get(behavior, 0)}.")
+            elif (model := self._numbered(behavior, step, "onnx")).exists():
+                lines.append(f"The final model of {behavior} is safe in {model}.")
+        heading = "The last save is incomplete. Once the cause is gone, --resume carries on and rewrites the models."
+        raise PacelineError("\n".join([heading, *lines]))
+
+    def close(self) -> None:
+        try:
+            self.wait()
+        finally:
+            self._writer.shutdown()
+
+    def _snapshot(self, behavior: str, step: int, state: State, model: bytes) -> State | None:
+        if not self._writable:
+            return None
+        try:
+            return snapshot({**state, "format": FORMAT, "step": step, "model": np.frombuffer(model, np.uint8)})
+        except FloatingPointError:
+            logger.warning(
+                "Not saving %s at step %d: its state holds values that are not finite. Earlier checkpoints are kept.",
+                behavior,
+                step,
+            )
+            return None
+
+    def _submit(self, job: Callable[[], None]) -> None:
+        while self._pending and (self._pending[0].done() or len(self._pending) >= BACKLOG):
+            self._pending.popleft().result()
+        self._pending.append(self._writer.submit(job))
+
+    def _commit(self, behavior: str, state: State, entry: State, keep: int, final: bool) -> None:
+        step = entry["steps"]
+        earlier, retired = self._kept.get(behavior, []), self._retired.get(behavior, [])
+        entries = [*(other for other in earlier if other["steps"] != step), entry]
+        surplus = max(0, len(entries) - keep) if keep > 0 else 0
+        self._serial += 1
+        state.update(
+            serial=self._serial,
+            final=final,
+            checkpoints=entries[surplus:],
+            retired=[old for old in (*retired, *(other["steps"] for other in entries[:surplus])) if old != step],
+        )
+        numbered, exported = self._numbered(behavior, step, "pt"), self._numbered(behavior, step, "onnx")
+        for path in list(self._unwritten):
+            if path.parent == numbered.parent and path.name.startswith(f"{path.parent.name}-"):
+                del self._unwritten[path]  # this save stands in for earlier ones
+        try:
+            numbered.parent.mkdir(exist_ok=True)
+            if self._folder.originals.exists() and len(entries) > len(earlier):  # ML-Agents may have saved this step
+                self._folder.keep_original(numbered)
+                self._folder.keep_original(exported)
+        except OSError as error:
+            warn_unwritten(numbered, error)
+            self._note(numbered, error)
+            return
+        data = serialize(state)
+        written = [self._write(path, data) for path in (numbered, numbered.with_name(LATEST))]
+        if any(written):
+            models = self._publish(behavior, state)
+            if exported in models:
+                logger.info("Exported %s", exported)
+            if final and self._folder.model_path(behavior) in models:
+                logger.info("Copied %s to %s.", exported, self._folder.model_path(behavior))
+        if behavior in self._unwritten_best:
+            self._commit_best(behavior, self._unwritten_best[behavior])
+
+    def _commit_best(self, behavior: str, state: State) -> None:
+        folder = self._folder.behavior_folder(behavior)
+        with suppress(OSError):  # the write below gives the warning
+            folder.mkdir(exist_ok=True)
+        self._unwritten_best[behavior] = state  # it may never be beaten, so each later save tries again
+        model_path, model = self._folder.model_path(behavior, "-best"), state["model"].numpy().tobytes()
+        if self._write(folder / BEST, serialize(state)) and self._write(model_path, model):
+            del self._unwritten_best[behavior]
+
+    def _write(self, path: Path, data: bytes) -> bool:
+        return self._note(path, write_or_warn(path, data))
+
+    def _note(self, path: Path, error: OSError | None) -> bool:
+        """Records how a write went, and returns whether it worked."""
+        if error:
+            self._unwritten[path] = error.with_traceback(None)  # its frames hold a whole checkpoint
+        else:
+            self._unwritten.pop(path, None)
+        return not error
+
+    def _save_replay(self, behavior: str, replay: State) -> None:
+        """Written before returning, since a copy for the background thread could be larger than the free memory."""
+        path = self._folder.behavior_folder(behavior) / REPLAY
+        try:
+            with replacing(path) as file:
+                serialize_into(file, {"format": FORMAT, "replay": snapshot(replay, copy=False)})
+            self._note(path, None)
+        except OSError as error:
+            warn_unwritten(path, error)
+            self._note(path, error)
+        except FloatingPointError:
+            logger.warning("Not saving the replay buffer of %s: it holds values that are not finite.", behavior)
+
+    def _publish(self, behavior: str, state: State) -> list[Path]:
+        """Brings the folder into line with a checkpoint that is on disk. Returns the models that it wrote."""
+        model = state["model"].numpy().tobytes()
+        targets = (self._numbered(behavior, state["step"], "onnx"), self._folder.model_path(behavior))
+        written = [path for path in targets if self._write(path, model)]
+        self._kept[behavior] = [
+            entry
+            for entry in state["checkpoints"]
+            if any(self._numbered(behavior, entry["steps"], extension).exists() for extension in ("pt", "onnx"))
+        ]
+        self._write_status(behavior, state)
+        self._retired[behavior] = [step for step in state["retired"] if not self._delete(behavior, step)]
+        return written
+
+    def _write_status(self, behavior: str, state: State) -> None:
+        listed = [
+            {
+                **entry,
+                "file_path": str(self._numbered(behavior, entry["steps"], "onnx")),
+                "auxillary_file_paths": [str(self._numbered(behavior, entry["steps"], "pt"))],  # ML-Agents' spelling
+            }
+            for entry in self._kept[behavior]
+        ]
+        status = self._status[behavior] = {"checkpoints": listed}
+        if state["final"] and listed:
+            status["final_checkpoint"] = {**listed[-1], "file_path": str(self._folder.model_path(behavior))}
+        if state.get("self_play"):
+            status["elo"] = state["self_play"]["rating"]
+        if state["serial"] == self._serial:  # lessons belong to the whole run, so its last checkpoint has them
+            for parameter, progress in state.get("run", {}).get("lessons", {}).items():
+                self._status.setdefault(parameter, {})["lesson_num"] = progress["lesson"]
+        self._status["metadata"] = {"mlagents_version": __version__, "torch_version": str(torch.__version__)}
+        self._note(self._folder.status_path, self._folder.write_status(self._status))
+
+    def _delete(self, behavior: str, step: int) -> bool:
+        try:
+            for extension in ("pt", "onnx"):
+                self._numbered(behavior, step, extension).unlink(missing_ok=True)
+        except OSError as error:
+            logger.warning("Could not delete an old checkpoint, and will try again after the next one: %s", error)
+            return False
+        return True
+
+    def _numbered(self, behavior: str, step: int, extension: str) -> Path:
+        folder = self._folder.behavior_folder(behavior)
+        return folder / f"{folder.name}-{int(step)}.{extension}"
+
+    def _last_written(self) -> State:
+        """The run's most recent checkpoint of any behaviour; empty if there is none of ours."""
+        last: State = {}
+        for folder in self._folder.behavior_folders():
+            with suppress(UnreadableCheckpoint):  # `load` reports it, if the game still has that behaviour
+                found = newest_checkpoint(folder, warn=False)
+                if found and found[1].get("serial", 0) > last.get("serial", 0):
+                    last = found[1]
+        return last
+
+
+def newest_checkpoint(folder: Path, warn: bool = True) -> tuple[Path, State] | None:
+    """The newest readable checkpoint in a behaviour's folder."""
+    latest = folder / LATEST
+    readable: list[tuple[Path, State]] = []
+    problems: list[str] = []
+    for path in [*filter(Path.exists, [latest]), *numbered_files(folder, "pt")]:
+        try:
+            readable.append((path, read_checkpoint(path)))
+        except UnreadableCheckpoint as error:
+            problems.append(str(error))
+        else:
+            if path != latest:
+                break
+    if not readable:
+        if problems:
+            raise UnreadableCheckpoint(
+                f"No checkpoint in {folder} can be loaded. {problems[0]} Restore one from a backup, or start a new run."
+            )
+        return None
+    path, state = max(readable, key=lambda found: found[1].get("serial", 0))  # a tie goes to checkpoint.pt
+    if warn and problems:
+        logger.warning("%s Loading %s instead.", " ".join(problems), path)
+    elif warn and path != latest and latest.exists():
+        logger.warning(
+            "Loading %s, which is newer than %s. To start from an older checkpoint, use init_path.", path, LATEST
+        )
+    return path, state
+
+
+def initial_checkpoint(settings: RunSettings, behavior: str) -> Path | None:
+    """Where a behaviour's weights come from when it has no checkpoint of its own to resume."""
+    run = settings.checkpoint_settings
+    init_path = settings.for_behavior(behavior).init_path
+    source = run_path(run.results_dir, run.initialize_from) / file_name(behavior) if run.initialize_from else None
+    if init_path:
+        path = Path(init_path)
+        if source and len(path.parts) == 1:
+            path = source / path
+        if path.suffix != ".pt" or not path.is_file():
+            raise PacelineError(f"The init_path of {behavior} must be a .pt checkpoint that exists, and {path} is not.")
+        return path
+    if source is None:
+        return None
+    found = newest_checkpoint(source)
+    if found is None:
+        others = ", ".join(sorted(path.parent.name for path in source.parent.glob(f"*/{LATEST}"))) or "none"
+        raise PacelineError(
+            f"Run '{run.initialize_from}' has no checkpoint for the behavior {behavior} (it has: {others}). "
+            "To start from another behavior's checkpoint, set init_path."
+        )
+    return found[0]

@@ -1,0 +1,1 @@
+"""How are ML-Agents' runs read?"""

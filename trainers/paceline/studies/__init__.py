@@ -1,0 +1,1 @@
+"""Which is better? Studies of games, runs and models."""
