@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional
 
 from paceline.acceleration.compiler.program import Program
-from paceline.acceleration.compiler.recording import Recorder
+from paceline.acceleration.compiler.recording import Tracer
 
 
 def recurrent(x, y):
@@ -71,9 +71,9 @@ def test_replay_matches_torch(name):
         weights = torch.linspace(-1, 2, result.numel()).view(result.shape)
         return [result, *torch.autograd.grad((result * weights).sum(), [x, y])]
 
-    with Recorder() as recorder:
+    with Tracer() as tracer:
         recorded = compute()
-    values = [recorder.value_of(each) for each in recorded]
+    values = [tracer.value_of(each) for each in recorded]
     replayed = [torch.empty(each.shape) for each in recorded]
     program = Program(values, replayed, threads=1)
     for _ in range(2):
@@ -81,13 +81,13 @@ def test_replay_matches_torch(name):
         y.detach().normal_()
         program()
         torch.testing.assert_close(replayed, compute(), rtol=1e-3, atol=1e-4)
-    in_torch = [node.operator for node in recorder.graph.needed_for(values) if node.in_torch]
+    in_torch = [node.operator for node in tracer.graph.needed_for(values) if node.in_torch]
     assert bool(in_torch) == (name in LEFT_TO_TORCH), in_torch
 
 
 def test_repeated_and_unused_work_is_dropped_and_transposes_are_folded():
     x, weight = torch.randn(4, 3), torch.randn(5, 3)
-    with Recorder() as recorder:
+    with Tracer() as tracer:
         x.exp()
         result = functional.linear(x, weight).T * functional.linear(x, weight).T
-    assert [node.operator for node in recorder.graph.needed_for([recorder.value_of(result)])] == ["Gemm", "Mul"]
+    assert [node.operator for node in tracer.graph.needed_for([tracer.value_of(result)])] == ["Gemm", "Mul"]

@@ -10,7 +10,7 @@ from torch import nn
 
 from paceline.acceleration.adam import Adam
 from paceline.acceleration.device import Tuning, cpu_has_bfloat16, onednn_is_fastest
-from paceline.acceleration.step import MOST_SHAPES, Evaluation, GradientStep, SoftUpdate
+from paceline.acceleration.step import MOST_SHAPES, ForwardPass, GradientStep, SoftUpdate
 from paceline.tensor_trees import leaves, map_tensors
 
 EAGER = Tuning(capture=False)
@@ -153,7 +153,7 @@ def test_large_layers_stay_close_to_plain_torch(bfloat16):
         step = GradientStep(lambda x: ([(network(x) - 1).square().mean()], {}), [optimizer], tuning)
         step(images)
         step(images)
-        results.append([*optimizer.gradients, *Evaluation(lambda x: (network(x),), tuning)(images)])
+        results.append([*optimizer.gradients, *ForwardPass(lambda x: (network(x),), tuning)(images)])
     worst = max((tuned - plain).norm() / plain.norm() for plain, tuned in zip(*results))
     assert step.replayed == 1
     assert 1e-4 < worst < 3e-2 if bfloat16 else worst < 1e-4
@@ -161,7 +161,7 @@ def test_large_layers_stay_close_to_plain_torch(bfloat16):
 
 def test_evaluation_takes_any_number_of_rows_and_keeps_no_gradient():
     layer = nn.Linear(128, 128)
-    evaluation = Evaluation(lambda x: (layer(x),), Tuning(onednn=onednn_is_fastest()))
+    evaluation = ForwardPass(lambda x: (layer(x),), Tuning(onednn=onednn_is_fastest()))
     for x in (torch.randn(0, 128), torch.randn(3, 128), torch.randn(128, 500).T, torch.randn(90, 4, 128)[:, 1:]):
         (result,) = evaluation(x)
         torch.testing.assert_close(result, layer(x))

@@ -7,7 +7,7 @@ import torch
 from pytest import approx
 
 from paceline.algorithms.losses import entropy_shortfall
-from paceline.algorithms.ppo import Minibatch, Steps
+from paceline.algorithms.ppo import PPOBatch, PPOSteps
 from paceline.networks.distributions import ActionDistribution, Gaussian
 from paceline_envs.specs import ActionSpec, BehaviorSpec, SensorSpec
 from support.trajectories import build
@@ -57,8 +57,8 @@ def loss_when_certain(ppo, step):
     ppo.follow_schedules(step)
     ppo.actor.distribution = lambda *_: ActionDistribution(None, [torch.tensor([[0.0, -99]])], squashed=False)
     observations, zero = (torch.zeros(1, *ppo.spec.sensors[0].shape),), torch.zeros(1, 1)
-    steps = Steps(observations, torch.ones(1, 2), torch.tensor([[1.0, 0]]), zero, zero, zero, zero, None)
-    (loss,), _ = ppo.loss(Minibatch(steps, torch.zeros(1, 0), torch.zeros(1, 0), torch.ones(1)))
+    steps = PPOSteps(observations, torch.ones(1, 2), torch.tensor([[1.0, 0]]), zero, zero, zero, zero, None)
+    (loss,), _ = ppo.loss(PPOBatch(steps, torch.zeros(1, 0), torch.zeros(1, 0), torch.ones(1)))
     return loss.item()
 
 

@@ -6,8 +6,8 @@ from pytest import approx
 
 from paceline.algorithms import losses
 from paceline.algorithms.experience import take
-from paceline.algorithms.ppo import Minibatch, Steps
-from support.trajectories import Script, build, digest, row, spec_with
+from paceline.algorithms.ppo import PPOBatch, PPOSteps
+from support.trajectories import Script, build, experience_of, row, spec_with
 
 MEMORY = {"hidden_units": 8, "num_layers": 1, "memory": {"sequence_length": 4, "memory_size": 6}}
 
@@ -54,7 +54,7 @@ def test_the_lag_weight_is_one_without_lag_and_is_capped():
 
 def test_only_an_ending_stops_extrinsic_value_and_nothing_stops_curiosity():
     ppo = build("ppo", reward_signals={"extrinsic": {"gamma": 0.5, "strength": 2}, "curiosity": {"gamma": 0.25}})
-    data = digest(ppo, Script().episode(1).episode(1, end="cut"))
+    data = experience_of(ppo, Script().episode(1).episode(1, end="cut"))
     assert ppo.discounts(data.rows.done)[data.is_step].tolist() == [[0, 0.25], [0.5, 0.25]]
     assert data.rewards[:, 0].tolist() == [2, 0, 2, 0]
 
@@ -65,8 +65,10 @@ def test_the_whole_loss_by_hand():
         parameter.data.zero_()
     ppo.follow_schedules(0)
     anchor, returns = column(math.log(0.25)), column(3)
-    steps = Steps((column(1),), torch.ones(1, 2), torch.tensor([[1.0, 0]]), anchor, column(2), returns, returns, None)
-    (loss,), statistics = ppo.loss(Minibatch(steps, torch.zeros(1, 0), torch.zeros(1, 0), torch.ones(1)))
+    steps = PPOSteps(
+        (column(1),), torch.ones(1, 2), torch.tensor([[1.0, 0]]), anchor, column(2), returns, returns, None
+    )
+    (loss,), statistics = ppo.loss(PPOBatch(steps, torch.zeros(1, 0), torch.zeros(1, 0), torch.ones(1)))
     assert loss.item() == approx(-1.2 * 2 + 0.5 * 9 - 0.1 * math.log(2), abs=1e-5)
     assert statistics["Policy/Approximate KL"].item() == approx(1 - math.log(2), abs=1e-5)
     assert statistics["Policy/Clip Fraction"] == 1
@@ -76,15 +78,15 @@ def test_the_whole_loss_by_hand():
 def test_an_update_needs_more_than_a_buffer_and_skips_the_remainder(trainer_type):
     ppo = build(trainer_type, hyperparameters={"batch_size": 4, "buffer_size": 10, "num_epoch": 3})
     script = Script(grouped=trainer_type == "poca")
-    assert not ppo.learn(digest(ppo, script.episode(10)), 10)
-    assert ppo.learn(digest(ppo, script.episode(1)), 11)
+    assert not ppo.learn(experience_of(ppo, script.episode(10)), 10)
+    assert ppo.learn(experience_of(ppo, script.episode(1)), 11)
     assert (ppo.optimizer.state_dict()["step"], ppo.buffer.size) == (3 * 2, 0)
 
 
 def test_padding_counts_towards_buffer_and_batch_sizes():
     ppo = build("ppo", hyperparameters={"batch_size": 9, "buffer_size": 15, "num_epoch": 1}, network_settings=MEMORY)
     script = Script(memory_size=6).episode(5).episode(1).episode(2)
-    assert ppo.learn(digest(ppo, script), 8)
+    assert ppo.learn(experience_of(ppo, script), 8)
     assert ppo.optimizer.state_dict()["step"] == 2
 
 
@@ -95,16 +97,18 @@ def test_each_agent_has_its_own_critic_memory_across_trajectories_and_updates(sh
     for step in range(21):
         script.request(*(row(agent, agent + step / 32, end="cut" if step == 20 else None) for agent in (0, 1)))
         if step in (7, 20):
-            data = digest(ppo, script)
-            found |= dict(zip(data.rows.observations[0].ravel().tolist(), ppo.valuation(data)[0].ravel().tolist()))
+            data = experience_of(ppo, script)
+            found |= dict(
+                zip(data.rows.observations[0].ravel().tolist(), ppo.value_estimator(data)[0].ravel().tolist())
+            )
     for agent in 0, 1:
         episode = agent + torch.arange(21) / 32
         alone, _ = ppo.estimate(
             data.rows._replace(observations=(episode[:, None],)), torch.arange(21), torch.zeros(1, 6)
         )
         assert [found[key] for key in episode.tolist()] == approx(alone.ravel().tolist(), abs=1e-5)
-    fresh = digest(ppo, script.episode(1))
-    assert not ppo.valuation(fresh)[1][0].any()
+    fresh = experience_of(ppo, script.episode(1))
+    assert not ppo.value_estimator(fresh)[1][0].any()
 
 
 def group_game(mate_observation):
@@ -114,7 +118,7 @@ def group_game(mate_observation):
 
 def test_poca_pays_own_group_and_mates_rewards_and_its_baseline_ignores_the_own_action():
     poca = build("poca")
-    rows, first, none = digest(poca, group_game(3)).rows, torch.tensor([0]), torch.zeros(1, 0)
+    rows, first, none = experience_of(poca, group_game(3)).rows, torch.tensor([0]), torch.zeros(1, 0)
     assert rows.rewards.tolist() == [5.5, 0, 5.5, 0]
     usual, _ = poca.estimate(rows, first, none)
     assert torch.equal(poca.estimate(rows._replace(actions=rows.actions + 1), first, none)[0], usual)
@@ -124,18 +128,18 @@ def test_poca_pays_own_group_and_mates_rewards_and_its_baseline_ignores_the_own_
 
 def test_poca_losses_by_hand():
     poca = build("poca", hyperparameters={"learning_rate_schedule": "constant"})
-    rows = take(digest(poca, group_game(3)).rows, torch.tensor([0]))
+    rows = take(experience_of(poca, group_game(3)).rows, torch.tensor([0]))
     poca.critic.heads.weight.data.zero_()
     poca.critic.heads.bias.data.fill_(1)
     poca.follow_schedules(0)
-    steps = Steps(rows.observations, None, None, None, None, column(3), torch.zeros(1, 2), rows.mates)
-    loss, _ = poca.critic_loss(Minibatch(steps, None, torch.zeros(1, 0), torch.ones(1)), None)
+    steps = PPOSteps(rows.observations, None, None, None, None, column(3), torch.zeros(1, 2), rows.mates)
+    loss, _ = poca.critic_loss(PPOBatch(steps, None, torch.zeros(1, 0), torch.ones(1)), None)
     assert loss.item() == approx((3 - 1) ** 2 + 0.5 * (3 - 0.2) ** 2)
 
 
 def test_the_buffer_widens_when_a_larger_group_turns_up():
     poca = build("poca")
-    poca.learn(digest(poca, Script(grouped=True).episode(2)), 2)
-    poca.learn(digest(poca, group_game(3)), 4)
+    poca.learn(experience_of(poca, Script(grouped=True).episode(2)), 2)
+    poca.learn(experience_of(poca, group_game(3)), 4)
     assert poca.buffer.contents(poca.device).rows.mates.present.tolist() == [[1, 0]] * 3 + [[1, 1]] * 4
     assert poca.critic.largest_group == 2

@@ -3,11 +3,11 @@ import torch
 from pytest import approx
 
 import paceline
-from paceline.algorithms.learning_rate import Steering
-from paceline.algorithms.popart import ValueScale
+from paceline.algorithms.learning_rate import AdaptiveLearningRate
+from paceline.algorithms.popart import PopArt
 from paceline.networks.critics import ValueHeads
 from paceline.storage.archive import read_checkpoint
-from support.trajectories import Script, build, digest, spec_with
+from support.trajectories import Script, build, experience_of, spec_with
 
 
 def test_a_written_key_beats_the_recipe():
@@ -25,7 +25,7 @@ def test_frequent_updates_each_see_a_window_of_recent_steps():
     settings = {"batch_size": 2, "buffer_size": 16, "num_epoch": 1, "updates_per_buffer": 4, "sample_reuse": 3}
     ppo, script, taken = build("ppo", hyperparameters=settings), Script(), []
     for episode in range(9):
-        if ppo.learn(digest(ppo, script.episode(2, start=10 * episode)), 0):
+        if ppo.learn(experience_of(ppo, script.episode(2, start=10 * episode)), 0):
             taken.append(ppo.optimizer.state_dict()["step"])
     assert taken == [3, 3 + 6, 3 + 6 + 7]
     kept = ppo.buffer.contents(ppo.device).rows.observations[0]
@@ -37,22 +37,22 @@ def test_frequent_updates_each_see_a_window_of_recent_steps():
 def test_reused_trajectories_start_from_the_memory_before_them():
     network = {"hidden_units": 8, "memory": {"sequence_length": 2, "memory_size": 6}}
     ppo = build("ppo", network_settings=network)
-    ppo.buffer.add(digest(ppo, Script(time_horizon=2, memory_size=6).episode(6)))
-    whole, _ = ppo.valuation(ppo.buffer.contents(ppo.device), finished=1)
+    ppo.buffer.add(experience_of(ppo, Script(time_horizon=2, memory_size=6).episode(6)))
+    whole, _ = ppo.value_estimator(ppo.buffer.contents(ppo.device), finished=1)
     ppo.buffer.drop(1)
-    assert torch.allclose(ppo.valuation(ppo.buffer.contents(ppo.device))[0], whole[3:], atol=1e-6)
+    assert torch.allclose(ppo.value_estimator(ppo.buffer.contents(ppo.device))[0], whole[3:], atol=1e-6)
 
 
 @pytest.mark.parametrize(("kl", "scheduled", "factor"), [(0.0064, 1, 1.25), (1e-6, 1, 2), (9, 1, 0.5), (0.005, 0.5, 1)])
 def test_steering_by_hand(kl, scheduled, factor):
-    steering = Steering(0.01)
+    steering = AdaptiveLearningRate(0.01)
     assert steering.rate(scheduled, 1, 3.0) == scheduled
     steering.observe(kl)
     assert steering.rate(scheduled, 1, 3.0) == approx(factor * scheduled)
 
 
 def test_steps_shrink_when_advantages_fall_quiet():
-    steering = Steering(0.01)
+    steering = AdaptiveLearningRate(0.01)
     assert [steering.rate(1, 1, variance) for variance in (99, 99)] == [1, 1]
     # The usual variance is (99 + 99 + 2) / 3, and 2 is 6% of half of that.
     assert steering.rate(1, 1, 2) == approx(0.06**0.5) and steering.wanted_kl == approx(0.0006)
@@ -61,18 +61,18 @@ def test_steps_shrink_when_advantages_fall_quiet():
 
 @pytest.mark.parametrize("freak", [1e12, float("inf"), float("nan"), 0.0])
 def test_one_freak_update_does_not_slow_the_next(freak):
-    steering = Steering(0.01)
+    steering = AdaptiveLearningRate(0.01)
     assert {steering.rate(1, 1, variance) for variance in [1.0] * 20 + [freak, 1.0]} == {1}
 
 
 def test_steering_recovers_from_smaller_rewards():
-    steering = Steering(0.01)
+    steering = AdaptiveLearningRate(0.01)
     rates = [steering.rate(1, 1, variance) for variance in [100.0] * 20_000 + [1.0] * 5000]
     assert rates[20_000] < 0.15 and rates[-1] == 1
 
 
 def test_steering_resumes_with_or_without_a_usual_variance():
-    before, resumed, older = Steering(0.01), Steering(0.01), Steering(0.01)
+    before, resumed, older = AdaptiveLearningRate(0.01), AdaptiveLearningRate(0.01), AdaptiveLearningRate(0.01)
     before.rate(1, 1, 99)
     resumed.load_state_dict(before.state_dict())
     older.load_state_dict({"factor": 2.0})
@@ -80,7 +80,7 @@ def test_steering_resumes_with_or_without_a_usual_variance():
 
 
 def test_refitting_the_value_scale_changes_no_value():
-    scale, heads, features = ValueScale(2), ValueHeads(4, 2, outputs=3), torch.randn(5, 4)
+    scale, heads, features = PopArt(2), ValueHeads(4, 2, outputs=3), torch.randn(5, 4)
     before = scale(heads(features))
     scale.fit(torch.tensor([[-90.0, 0], [-110, 0.2]]), [heads])
     assert scale.mean.ravel().tolist() == approx([-100, 0.1]) and scale.deviation.ravel().tolist() == approx([10, 1])
@@ -88,7 +88,7 @@ def test_refitting_the_value_scale_changes_no_value():
 
 
 def test_values_and_baselines_side_by_side_take_their_own_signals_scale():
-    scale = ValueScale(2)
+    scale = PopArt(2)
     scale.fit(torch.tensor([[-90.0, 0], [-110, 4]]), [])
     outputs, values = torch.tensor([[1.0, 1, -2, 0]]), torch.tensor([[-90.0, 4, -120, 2]])
     assert torch.allclose(scale.from_outputs(outputs), values) and torch.allclose(scale.to_outputs(values), outputs)
@@ -99,20 +99,20 @@ def test_ppo_learns_large_returns_at_unit_scale(shared):
     own = {"batch_size": 4, "buffer_size": 4, "num_epoch": 1, "learning_rate": 0, "lambd": 1, "shared_critic": shared}
     signals = {"extrinsic": {"gamma": 1, "strength": 100}}
     ppo = build("ppo", hyperparameters=own | {"normalize_values": True}, reward_signals=signals)
-    data = digest(ppo, Script().episode(4).episode(4))
-    before = ppo.valuation(data)[0]
+    data = experience_of(ppo, Script().episode(4).episode(4))
+    before = ppo.value_estimator(data)[0]
     assert ppo.learn(data, 0)
     # The returns are 400, 300, 200 and 100, and the critic, which has not moved, says about 0.
     assert (ppo.scale.mean.item(), ppo.scale.deviation.item()) == approx((250, 12500**0.5))
     assert ppo.take_statistics()["Losses/Value Loss"] == approx([1 + 250**2 / 12500], rel=0.01)
-    assert torch.allclose(ppo.scale.from_outputs(ppo.valuation(data)[0]), before, atol=1e-3)
+    assert torch.allclose(ppo.scale.from_outputs(ppo.value_estimator(data)[0]), before, atol=1e-3)
 
 
 @pytest.mark.parametrize("end", ["done", "cut"])
 def test_n_step_returns_stop_at_the_end_of_their_trajectory(end):
     signals = {"extrinsic": {"gamma": 0.5}}
     sac = build("sac", hyperparameters={"batch_size": 64, "n_step": 3}, reward_signals=signals)
-    sac.remember(digest(sac, Script().episode(4, end=end).episode(4, end=end)))
+    sac.remember(experience_of(sac, Script().episode(4, end=end).episode(4, end=end)))
     (batch,) = sac.minibatches(1, sac.gather)
     columns = (100 * batch.observations[0]).round(), (100 * batch.next_observations[0]).round(), *batch[4:6]
     last = float(end == "cut")
@@ -123,7 +123,7 @@ def test_n_step_returns_stop_at_the_end_of_their_trajectory(end):
 def test_several_gradient_steps_per_update_also_after_a_resume():
     sac = build("sac", recipe="efficient", hyperparameters={"batch_size": 4, "steps_per_update": 5})
     sac.resume(101, None)
-    sac.learn(digest(sac, Script().episode(20)), 121)
+    sac.learn(experience_of(sac, Script().episode(20)), 121)
     assert sac.actor_optimizer.state_dict()["step"] == 2 * 4
 
 
@@ -131,21 +131,21 @@ def test_a_replay_buffer_of_one_minibatch_still_learns():
     sac, script = build("sac", hyperparameters={"batch_size": 8, "buffer_size": 8}), Script()
     for _ in range(10):
         script.episode(1)
-    assert sac.learn(digest(sac, script), 10)
+    assert sac.learn(experience_of(sac, script), 10)
 
 
 @pytest.mark.parametrize(("branches", "rates"), [((), (0.003, 0.0009)), ((2,), (0.0003, 0.0003))])
 def test_only_continuous_behaviours_hurry(branches, rates):
     spec = spec_with(1, branches)
     sac = build("sac", spec, recipe="efficient", hyperparameters={"batch_size": 4})
-    sac.learn(digest(sac, Script(spec=spec).episode(4)), 4)
+    sac.learn(experience_of(sac, Script(spec=spec).episode(4)), 4)
     assert (sac.entropy_optimizer.learning_rate, sac.actor_optimizer.learning_rate) == approx(rates)
 
 
 def test_the_factors_multiply_what_the_user_wrote():
     written = {"batch_size": 4, "learning_rate": 0.001, "learning_rate_schedule": "linear", "tau": 0.02}
     sac = build("sac", recipe="efficient", max_steps=8, hyperparameters=written)
-    sac.learn(digest(sac, Script().episode(4)), 4)
+    sac.learn(experience_of(sac, Script().episode(4)), 4)
     assert sac.actor_optimizer.learning_rate == sac.critic_optimizer.learning_rate == approx(0.0015)
     assert share_followed(sac) == approx(0.2)
     assert share_followed(build("sac", recipe="efficient", hyperparameters={"tau": 0.5})) == 1
@@ -155,7 +155,7 @@ def test_the_factors_multiply_what_the_user_wrote():
 def test_the_higher_rate_fades_to_the_written_one(step, rate):
     sac = build("sac", recipe="efficient", hyperparameters={"batch_size": 4, "learning_rate": 0.001})
     sac.resume(step, None)
-    sac.learn(digest(sac, Script().episode(4)), step)
+    sac.learn(experience_of(sac, Script().episode(4)), step)
     assert sac.actor_optimizer.learning_rate == approx(rate)
 
 
@@ -170,7 +170,7 @@ def share_followed(sac):
 @pytest.mark.parametrize("normalize", [False, True])
 def test_critics_see_each_observation_scaled_once_and_the_actor_keeps_its_setting(normalize, trainer_type, critics):
     algorithm = build(trainer_type, recipe="efficient", network_settings={"hidden_units": 8, "normalize": normalize})
-    digest(algorithm, Script().episode(3, start=100))
+    experience_of(algorithm, Script().episode(3, start=100))
     for name in critics:  # 1.00, 1.01, 1.02 and a prior of one zero
         assert getattr(algorithm, name).body.normalizers.by_sensor[0].center.item() == approx(3.03 / 4)
     assert bool(algorithm.actor.body.normalizers.by_sensor) == normalize

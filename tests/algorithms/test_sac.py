@@ -4,8 +4,8 @@ import pytest
 import torch
 from pytest import approx
 
-from paceline.algorithms.sac import Minibatch
-from support.trajectories import Script, build, digest, spec_with
+from paceline.algorithms.sac import SACBatch
+from support.trajectories import Script, build, experience_of, spec_with
 
 
 def steps_taken(sac):
@@ -23,7 +23,7 @@ def flatten(sac, q1, q2, value, target):
 
 def one_step(actions, choices):
     seen, reward, discount = (torch.ones(1, 1),), torch.tensor([[1.0]]), torch.tensor([[0.5]])
-    return Minibatch(
+    return SACBatch(
         seen, seen, torch.ones(1, choices), torch.tensor([actions]), reward, discount, torch.ones(1), (None,) * 3
     )
 
@@ -59,9 +59,9 @@ def test_it_takes_the_gradient_steps_that_the_config_asks_for(per_update, warm_u
     signals = {"extrinsic": {}, "rnd": {"network_settings": {"hidden_units": 4}}}
     sac = build("sac", hyperparameters=settings | {"reward_signal_steps_per_update": 5}, reward_signals=signals)
     script = Script()
-    assert not sac.learn(digest(sac, script.episode(20)), 20)
+    assert not sac.learn(experience_of(sac, script.episode(20)), 20)
     for step in 40, 60:
-        sac.learn(digest(sac, script.episode(20)), step)
+        sac.learn(experience_of(sac, script.episode(20)), step)
     assert steps_taken(sac) == expected
     assert sac.signal_updates == (60 - warm_up) // 5 - 1
 
@@ -69,14 +69,14 @@ def test_it_takes_the_gradient_steps_that_the_config_asks_for(per_update, warm_u
 def test_the_target_follows_the_value_network_by_tau():
     sac = build("sac", hyperparameters={"batch_size": 2, "tau": 0.25, "steps_per_update": 2})
     before = sac.target.heads.bias.clone()
-    sac.learn(digest(sac, Script().episode(4)), 4)
+    sac.learn(experience_of(sac, Script().episode(4)), 4)
     assert steps_taken(sac) == 1
     assert torch.allclose(sac.target.heads.bias, 0.75 * before + 0.25 * sac.value.heads.bias)
 
 
 def test_a_time_limit_bootstraps_from_the_terminal_observation():
     sac = build("sac", hyperparameters={"batch_size": 4})
-    sac.remember(digest(sac, Script().episode(1, end="cut", start=50)))
+    sac.remember(experience_of(sac, Script().episode(1, end="cut", start=50)))
     (batch,) = sac.minibatches(1, sac.gather)
     assert batch.next_observations[0].ravel().tolist() == approx([0.51] * 4)
     assert batch.discounts.ravel().tolist() == approx([0.99] * 4)
@@ -87,7 +87,7 @@ def test_the_ring_drops_whole_sequences_and_never_joins_episodes():
     sac = build("sac", hyperparameters={"batch_size": 16, "buffer_size": 30}, network_settings=network)
     script = Script(memory_size=2)
     for episode, length in enumerate([6, 3, 9, 1, 7, 50, 5, 11, 2, 6]):
-        sac.remember(digest(sac, script.episode(length, start=100 * episode)))
+        sac.remember(experience_of(sac, script.episode(length, start=100 * episode)))
         for batch in sac.minibatches(10, sac.gather):
             now, following = ((100 * each[0]).round().view(4, -1) for each in batch[:2])
             real = batch.real.view(4, -1) > 0
@@ -102,12 +102,12 @@ def test_a_resumed_run_keeps_its_coefficients_and_replay_and_owes_no_old_update(
     settings = {"batch_size": 4, "buffer_size": 30, "save_replay_buffer": True, "buffer_init_steps": 10}
     first, script = build("sac", hyperparameters=settings), Script()
     for episode in range(5):
-        first.learn(digest(first, script.episode(9, start=100 * episode)), 9 * episode + 9)
+        first.learn(experience_of(first, script.episode(9, start=100 * episode)), 9 * episode + 9)
     second = build("sac", hyperparameters=settings | {"buffer_size": buffer_size})
     second.load_state_dict(first.state_dict())
     second.resume(45, first.replay_state())
     assert second.coefficients() == first.coefficients() != build("sac").coefficients()
-    second.learn(digest(second, script.episode(3, start=500)), 48)
+    second.learn(experience_of(second, script.episode(3, start=500)), 48)
     assert steps_taken(second) == steps_taken(first) + 3
     batches = list(second.minibatches(100, second.gather))
     assert all(torch.allclose(each.next_observations[0], each.observations[0] + 0.01) for each in batches)
@@ -117,6 +117,6 @@ def test_a_resumed_run_keeps_its_coefficients_and_replay_and_owes_no_old_update(
 def test_without_its_replay_a_resumed_run_warms_up_again():
     sac = build("sac", hyperparameters={"batch_size": 2, "buffer_init_steps": 10})
     sac.resume(1000, None)
-    assert not sac.learn(digest(sac, Script().episode(10)), 1010)
-    assert sac.learn(digest(sac, Script().episode(3)), 1013)
+    assert not sac.learn(experience_of(sac, Script().episode(10)), 1010)
+    assert sac.learn(experience_of(sac, Script().episode(3)), 1013)
     assert steps_taken(sac) == 3

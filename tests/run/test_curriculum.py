@@ -1,6 +1,6 @@
 import pytest
 
-from paceline.run.curriculum import Curriculum, Standing
+from paceline.run.curriculum import Curriculum, TrainingProgress
 from paceline.run.episodes import Episode
 from paceline.settings.reader import read_settings
 from paceline_envs.env import Statistic
@@ -14,12 +14,12 @@ def curriculum_of(**criteria):
     return Curriculum(read_settings(config).environment_parameters)
 
 
-def report(curriculum, *rewards, lesson=None, group=0.0, statistic=None, standing=(0.0, None), requests=1):
+def report(curriculum, *rewards, lesson=None, group=0.0, statistic=None, progress=(0.0, None), requests=1):
     """The parameter's value afterwards."""
     lesson = curriculum.changes if lesson is None else lesson
     episodes = [Episode(lesson, 0, True, None, 1, reward, group, []) for reward in rewards]
     curriculum.observe({"A": episodes}, [Statistic(*statistic)] if statistic else [], curriculum.changes)
-    curriculum.advance({"A": Standing(*standing)}, requests)
+    curriculum.advance({"A": TrainingProgress(*progress)}, requests)
     return curriculum.samplers()["size"].values[0]
 
 
@@ -38,7 +38,7 @@ def test_smoothing_starts_from_the_first_mean_and_runs_at_each_request():
     curriculum = curriculum_of(threshold=-0.9, signal_smoothing=True)
     assert report(curriculum, -1) == 0
     assert report(curriculum, -0.88) == 0
-    assert curriculum.places["size"].smoothed == pytest.approx(-0.91)
+    assert curriculum.states["size"].smoothed == pytest.approx(-0.91)
     assert report(curriculum, requests=1) == 1
 
 
@@ -70,5 +70,5 @@ def test_a_resumed_lesson_keeps_its_episodes():
 
 
 def test_a_misspelt_behaviour_is_named_beside_the_real_ones(caplog):
-    curriculum_of().warn_of_strangers(["Agent"], [])
+    curriculum_of().warn_of_unknown_names(["Agent"], [])
     assert "behavior 'A'" in caplog.text and "Agent" in caplog.text

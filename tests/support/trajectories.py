@@ -1,11 +1,11 @@
-"""Scripted games, booked the way a worker books them."""
+"""Scripted games, recorded the way a worker records them."""
 
 import numpy as np
 import torch
 
 from paceline.acceleration.device import Tuning
 from paceline.rollout.groups import GroupTrajectories
-from paceline.rollout.messages import Seat
+from paceline.rollout.messages import BehaviorTeam
 from paceline.rollout.screening import rounds
 from paceline.rollout.trajectories import Trajectories
 from paceline.run.learner import algorithm_class
@@ -13,7 +13,7 @@ from paceline.settings.reader import read_settings
 from paceline_envs.env import Steps
 from paceline_envs.specs import ActionSpec, BehaviorSpec, SensorSpec
 
-SEAT = Seat("Agent", 0)
+TEAM = BehaviorTeam("Agent", 0)
 
 
 def spec_with(continuous=1, branches=()):
@@ -31,14 +31,14 @@ def row(agent, observation, reward=0.0, end=None, group=0, group_reward=0.0):
 def steps_of(rows, spec=SPEC):
     ids, observations, rewards, done, cut, groups, group_rewards = map(np.array, zip(*rows))
     observations, rewards, group_rewards = (x.astype(np.float32) for x in (observations, rewards, group_rewards))
-    return Steps(*SEAT, spec, ids, [observations[:, None]], rewards, done, cut, None, groups, group_rewards)
+    return Steps(*TEAM, spec, ids, [observations[:, None]], rewards, done, cut, None, groups, group_rewards)
 
 
 class Script:
     """Each agent's continuous actions are ten times its observation, and it takes each branch's first choice."""
 
     def __init__(self, time_horizon=64, grouped=False, spec=SPEC, memory_size=0):
-        self.trajectories = (GroupTrajectories if grouped else Trajectories)(SEAT, time_horizon)
+        self.trajectories = (GroupTrajectories if grouped else Trajectories)(TEAM, time_horizon)
         self.spec, self.memory_size = spec, memory_size
 
     def request(self, *rows, lesson=0, match=0):
@@ -76,5 +76,5 @@ def build(trainer_type, spec=SPEC, capture=False, **block):
     return algorithm_class(trainer_type)(spec, settings, Tuning(capture=capture))
 
 
-def digest(algorithm, script):
-    return algorithm.digest(script.take(), 0, training=True)
+def experience_of(algorithm, script):
+    return algorithm.process_trajectories(script.take(), 0, training=True)

@@ -14,7 +14,7 @@ from paceline_envs.options import EnvOptions
 from paceline_envs.specs import BehaviorSpec
 
 
-class Report(NamedTuple):
+class AgentReport(NamedTuple):
     """One row of a Steps."""
 
     agent: str  # behaviour_id
@@ -45,7 +45,7 @@ class Game:
 
         return UnityEnv(self._options, self._side_channels)
 
-    def reset(self, seed: int | None = None) -> list[Report]:
+    def reset(self, seed: int | None = None) -> list[AgentReport]:
         """Unity takes a seed only as it connects, so a seed starts the game again. The Editor keeps its first."""
         if seed is not None and self._options.path is not None:
             self.env.close()
@@ -54,7 +54,7 @@ class Game:
         self.env.reset()
         return [report for report in self._receive() if not report.done]
 
-    def step(self, actions: Mapping[str, Any]) -> list[Report]:
+    def step(self, actions: Mapping[str, Any]) -> list[AgentReport]:
         """Agents without an action stand idle."""
         answers = [idle_actions(steps) for steps in self._request]
         for steps, (continuous, discrete) in zip(self._request, answers):
@@ -69,9 +69,9 @@ class Game:
         self.env.send(answers)
         return self._receive()
 
-    def _receive(self) -> list[Report]:
+    def _receive(self) -> list[AgentReport]:
         """Everything up to the next request in which some agent decides."""
-        reports: list[Report] = []
+        reports: list[AgentReport] = []
         while True:
             if (request := self.env.receive(1.0)) is None:
                 continue
@@ -82,7 +82,7 @@ class Game:
             self.env.send([idle_actions(steps) for steps in request])
 
 
-def _report(steps: Steps, row: int) -> Report:
+def _report(steps: Steps, row: int) -> AgentReport:
     values = {f"obs_{index}": each[row].copy() for index, each in enumerate(steps.observations)}
     shared = 0.0 if steps.group_rewards is None else float(steps.group_rewards[row])
     info: dict[str, Any] = {"team": steps.team, "group_reward": shared}
@@ -93,7 +93,7 @@ def _report(steps: Steps, row: int) -> Report:
     done, interrupted = bool(steps.done[row]), bool(steps.interrupted[row])
     agent, observation = f"{steps.behavior}_{steps.ids[row]}", values["obs_0"] if len(values) == 1 else values
     reward = float(steps.rewards[row]) + shared
-    return Report(agent, steps.spec, observation, reward, done and not interrupted, done and interrupted, info)
+    return AgentReport(agent, steps.spec, observation, reward, done and not interrupted, done and interrupted, info)
 
 
 def observation_space(spec: BehaviorSpec) -> Space[Any]:

@@ -14,7 +14,7 @@ load_module("gymnasium")  # explains its absence
 import gymnasium  # noqa: E402
 from gymnasium.vector import AutoresetMode, VectorEnv, utils  # noqa: E402
 
-from paceline_envs.adapters.game import Game, Report, action_space, observation_space  # noqa: E402
+from paceline_envs.adapters.game import AgentReport, Game, action_space, observation_space  # noqa: E402
 
 
 class _Lockstep:
@@ -34,23 +34,23 @@ class _Lockstep:
         self.deciding = self._ours(reports)
         self.spec = self.deciding[0].spec
 
-    def _ours(self, reports: list[Report]) -> list[Report]:
+    def _ours(self, reports: list[AgentReport]) -> list[AgentReport]:
         return [report for report in reports if report.agent.rpartition("_")[0] == self.behavior]
 
     def reset(self, seed: int | None) -> None:
-        self._seat(self._ours(self.game.reset(seed)))
+        self._assign(self._ours(self.game.reset(seed)))
 
-    def step(self, actions: Sequence[Any]) -> list[Report]:
+    def step(self, actions: Sequence[Any]) -> list[AgentReport]:
         """What each action led to. For an agent that ended, `deciding` then holds its next episode's start."""
         agents = [report.agent for report in self.deciding]
         reports = self._ours(self.game.step(dict(zip(agents, actions, strict=True))))
         while all(report.done for report in reports):
             reports += self._ours(self.game.step({}))
-        self._seat([report for report in reports if not report.done])
+        self._assign([report for report in reports if not report.done])
         endings = {report.agent: report for report in reports if report.done}
         return [endings.get(agent, report) for agent, report in zip(agents, self.deciding)]
 
-    def _seat(self, reports: list[Report]) -> None:
+    def _assign(self, reports: list[AgentReport]) -> None:
         """Agents keep their places, and one with a new id takes the place of one that is gone."""
         if len(reports) != len(self.deciding):
             raise PacelineError(

@@ -10,7 +10,7 @@ load_module("pettingzoo")  # explains its absence
 
 from pettingzoo import ParallelEnv  # noqa: E402
 
-from paceline_envs.adapters.game import Game, Report, action_space, observation_space  # noqa: E402
+from paceline_envs.adapters.game import AgentReport, Game, action_space, observation_space  # noqa: E402
 
 
 class UnityParallelEnv(ParallelEnv):
@@ -39,7 +39,7 @@ class UnityParallelEnv(ParallelEnv):
         return self.action_spaces[agent]
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], dict[str, Any]]:
-        self._playing: dict[str, Report] = {}
+        self._playing: dict[str, AgentReport] = {}
         self._admitting = True
         observations, _, _, _, infos = self._absorb(self._game.reset(seed))
         return observations, infos
@@ -47,7 +47,7 @@ class UnityParallelEnv(ParallelEnv):
     def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
         return self._absorb(self._game.step({agent: actions[agent] for agent in self.agents if agent in actions}))
 
-    def _absorb(self, reports: list[Report]) -> tuple[dict[str, Any], ...]:
+    def _absorb(self, reports: list[AgentReport]) -> tuple[dict[str, Any], ...]:
         latest = {
             agent: report._replace(reward=0.0, info={**report.info, "deciding": False})
             for agent, report in self._playing.items()

@@ -27,7 +27,7 @@ from paceline_envs.scenes.catalog import SCENES, find_scenes
 from paceline_envs.scenes.stage import Entry, ProtocolError, Stage, version
 
 
-class Player:
+class ScenePlayer:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
         self.hybrid = version(options.protocol) >= (1, 3)
@@ -238,7 +238,7 @@ def read_options() -> argparse.Namespace:
 
 def main() -> None:
     options = read_options()
-    player = Player(options)
+    player = ScenePlayer(options)
     try:
         player.play()
     except grpc.RpcError as error:

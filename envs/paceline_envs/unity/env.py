@@ -11,7 +11,7 @@ from paceline_envs.errors import EnvAbsent, EnvSilent, EnvStopped, PacelineError
 from paceline_envs.options import EnvOptions
 from paceline_envs.unity import messages, ports, server
 from paceline_envs.unity.conversation import GOODBYE, Conversation, is_greeting
-from paceline_envs.unity.launch import Player, find_build
+from paceline_envs.unity.launch import PlayerProcess, find_build
 from paceline_envs.unity.side_channels import SideChannel
 
 logger = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class UnityEnv:
         executable = None if options.path is None else find_build(options.path)
         self._server = server.listen(options.bind, options.port)
         self.port = self._server.port
-        self.player: Player | None = None
+        self.player: PlayerProcess | None = None
         self._game_port: int | None = None  # its end of the connection, once it has greeted us
         self._turned_away: set[int] = set()  # the ports of other games, which speak again after being refused
         self._has_asked = False  # for a decision
@@ -51,7 +51,7 @@ class UnityEnv:
             )
         else:
             try:
-                self.player = Player(executable, options, self.port)
+                self.player = PlayerProcess(executable, options, self.port)
             except BaseException:
                 self._server.close()
                 raise
@@ -173,7 +173,7 @@ class UnityEnv:
                 return EnvStopped("The game closed its connection without a word, as when it crashes.")
         return None
 
-    def _build_problem(self, player: Player) -> PacelineError | None:
+    def _build_problem(self, player: PlayerProcess) -> PacelineError | None:
         name, limit, status = player.executable, self._options.timeout_wait, player.exit_status
         if status is None and self._silence < limit:
             return None

@@ -60,7 +60,7 @@ def player_environment() -> dict[str, str]:
     return environment
 
 
-class Player:
+class PlayerProcess:
     """A running build."""
 
     def __init__(self, executable: Path, options: EnvOptions, port: int) -> None:

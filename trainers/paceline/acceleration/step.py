@@ -150,7 +150,7 @@ def _agree(actual: list[Tensor], expected: list[Tensor], tolerance: float) -> bo
     return bool((errors <= tolerance * sizes + 1e-5 * sizes.max()).all())
 
 
-class Evaluation:
+class ForwardPass:
     """A forward pass with no gradient. The number of rows may differ from call to call."""
 
     def __init__(self, function: Callable[[Any], tuple[Tensor, ...]], tuning: Tuning) -> None:

@@ -10,13 +10,13 @@ import torch
 
 from paceline.acceleration.device import Tuning
 from paceline.algorithms.cloning import Cloning
-from paceline.algorithms.experience import Experience, read_chunk
+from paceline.algorithms.experience import Experience, read_trajectories
 from paceline.algorithms.value_estimator import block_rows
 from paceline.networks.actor import Actor
 from paceline.networks.normalizer import Normalizers
 from paceline.rewards.build import build_signals
 from paceline.rewards.signal import Transitions
-from paceline.rollout.messages import Chunk, Pace
+from paceline.rollout.messages import Pace, TrajectoryBatch
 from paceline.settings import BehaviorSettings
 from paceline.tensor_trees import map_tensors
 from paceline_envs.specs import BehaviorSpec
@@ -49,7 +49,7 @@ class Algorithm:
         return max(1, int(self.hyperparameters.batch_size) // self.sequence_length)
 
     def build_critic_inputs(self) -> Normalizers:
-        """The actor's normalisers, or the critics' own if only they are to have any. `digest` moves both."""
+        """The actor's normalisers, or the critics' own if only they are to have any. Both are updated moves both."""
         if self.hyperparameters.normalize_critic_inputs and not self.settings.network_settings.normalize:
             self.normalizers.append(Normalizers(self.spec.sensors, enabled=True))
         return self.normalizers[-1]
@@ -69,12 +69,12 @@ class Algorithm:
         """Experience to keep beside the checkpoint."""
         return None
 
-    def digest(self, chunk: Chunk, source: Hashable, training: bool) -> Experience:
-        """Score a chunk with every reward signal. In training it also moves the normalisers."""
-        rows, outline = read_chunk(chunk, self.spec), chunk.outline
-        agents: list[Hashable] = [(source, agent) for agent in outline.agents.tolist()]
+    def process_trajectories(self, batch: TrajectoryBatch, source: Hashable, training: bool) -> Experience:
+        """Score a batch of trajectories with every reward signal. In training it also moves the normalisers."""
+        rows, info = read_trajectories(batch, self.spec), batch.info
+        agents: list[Hashable] = [(source, agent) for agent in info.agents.tolist()]
         rewards = torch.zeros(len(rows.rewards), len(self.signals))
-        experience = Experience(rows, rewards, outline.lengths, outline.first, agents)
+        experience = Experience(rows, rewards, info.lengths, info.first, agents)
         for block in experience.is_step.nonzero().ravel().split(4 * block_rows(rows)):
             steps = self.on_device(rows.transitions(block, torch.ones(len(block)), self.needs_next))
             rewards[block] = self.rewards(steps).cpu()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from paceline.rewards.signal import Transitions
-from paceline.rollout.messages import Chunk
+from paceline.rollout.messages import TrajectoryBatch
 from paceline.tensor_trees import leaves, map_tensors
 from paceline_envs.specs import BehaviorSpec
 
@@ -58,19 +58,19 @@ class Experience(NamedTuple):
         return steps
 
 
-def read_chunk(chunk: Chunk, spec: BehaviorSpec) -> Rows:
-    arrived = chunk.columns["rewards"] + chunk.columns["group_rewards"] + chunk.columns.get("mate_rewards", 0)
-    closing = np.cumsum(chunk.outline.lengths + 1) - 1
+def read_trajectories(batch: TrajectoryBatch, spec: BehaviorSpec) -> Rows:
+    arrived = batch.columns["rewards"] + batch.columns["group_rewards"] + batch.columns.get("mate_rewards", 0)
+    closing = np.cumsum(batch.info.lengths + 1) - 1
     rewards, done = np.zeros((2, len(arrived)), np.float32)
-    rewards[:-1], rewards[closing], done[closing - 1] = arrived[1:], 0, chunk.outline.terminal
+    rewards[:-1], rewards[closing], done[closing - 1] = arrived[1:], 0, batch.info.terminal
 
     def column(name: str) -> Tensor:
-        return torch.from_numpy(chunk.columns[name]) if name in chunk.columns else torch.zeros(len(arrived), 0)
+        return torch.from_numpy(batch.columns[name]) if name in batch.columns else torch.zeros(len(arrived), 0)
 
     def sensors(prefix: str) -> tuple[Tensor, ...]:
         return tuple(column(f"{prefix}_{index}") for index in range(len(spec.sensors)))
 
-    grouped = "present" in chunk.columns
+    grouped = "present" in batch.columns
     return Rows(
         sensors("obs"),
         column("allowed"),

@@ -13,7 +13,7 @@ QUIET = 0.5  # steps shrink below this share of the usual variance
 MEMORY_UPDATES, GREATEST_SURPRISE = 1000, 10
 
 
-class Steering:
+class AdaptiveLearningRate:
     def __init__(self, target_kl: float) -> None:
         self.target_kl = self.wanted_kl = target_kl
         self.factor = 1.0

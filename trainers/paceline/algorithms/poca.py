@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from paceline.algorithms import losses
 from paceline.algorithms.experience import Experience, Mates, Rows, take
-from paceline.algorithms.ppo import PPO, Minibatch
+from paceline.algorithms.ppo import PPO, PPOBatch
 from paceline.networks.critics import GroupCritic
 
 
@@ -49,7 +49,7 @@ class POCA(PPO):
     def baselines(self, estimates: Tensor) -> Tensor:
         return estimates[:, len(self.signals) :]
 
-    def critic_loss(self, batch: Minibatch, actor_features: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    def critic_loss(self, batch: PPOBatch, actor_features: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         steps = batch.steps
         values, baselines, _, _ = self.assess(steps.observations, steps.mates, batch.critic_memory)
         value_loss = self.value_loss(values, batch)

@@ -10,7 +10,7 @@ from paceline.networks.critics import ValueHeads
 MEMORY_STEPS = 5000  # about how many recent returns set the scale
 
 
-class ValueScale(nn.Module):
+class PopArt(nn.Module):
     """Turns a critic's [rows, signals, outputs] into values. It changes nothing until it is fitted."""
 
     count: Tensor

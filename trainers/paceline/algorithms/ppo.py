@@ -9,15 +9,15 @@ from torch import Tensor, nn
 
 from paceline.acceleration.adam import Adam
 from paceline.acceleration.device import Tuning, step_work
-from paceline.acceleration.step import Evaluation, GradientStep
+from paceline.acceleration.step import ForwardPass, GradientStep
 from paceline.algorithms import losses
 from paceline.algorithms.base import Algorithm
 from paceline.algorithms.buffers import UpdateBuffer
 from paceline.algorithms.experience import Experience, Rows, cut_sequences, pad_sequences, padded_size, take
-from paceline.algorithms.learning_rate import Steering
-from paceline.algorithms.popart import ValueScale
+from paceline.algorithms.learning_rate import AdaptiveLearningRate
+from paceline.algorithms.popart import PopArt
 from paceline.algorithms.schedules import scheduled
-from paceline.algorithms.value_estimator import Valuation, block_rows
+from paceline.algorithms.value_estimator import ValueEstimator, block_rows
 from paceline.networks.body import has_images
 from paceline.networks.critics import Critic, ValueHeads
 from paceline.networks.layers import masked_mean
@@ -31,7 +31,7 @@ STEP_OVERHEAD, WORK_PER_DECISION = 12_000_000, 2_500_000
 FLOOR_WEIGHT, FLOOR_UPDATES = 0.15, 200
 
 
-class Steps(NamedTuple):
+class PPOSteps(NamedTuple):
     """What the loss reads of each step."""
 
     observations: tuple[Tensor, ...]
@@ -44,8 +44,8 @@ class Steps(NamedTuple):
     mates: Any
 
 
-class Minibatch(NamedTuple):
-    steps: Steps
+class PPOBatch(NamedTuple):
+    steps: PPOSteps
     memory: Tensor  # the actor's, at the start of each sequence
     critic_memory: Tensor
     real: Tensor
@@ -57,18 +57,18 @@ class PPO(Algorithm):
         self.shared_critic = getattr(self.hyperparameters, "shared_critic", False)
         critic, memory_size = self.build_critic()
         self.critic: Any = critic.to(self.device)
-        self.scale = ValueScale(len(self.signals)).to(self.device)
+        self.scale = PopArt(len(self.signals)).to(self.device)
         own = self.hyperparameters
         self.optimizer = Adam(
             [*self.actor.parameters(), *critic.parameters()], own.learning_rate, own.max_gradient_norm
         )
-        self.steering = Steering(own.target_kl) if own.target_kl else None
+        self.steering = AdaptiveLearningRate(own.target_kl) if own.target_kl else None
         self.steps_per_update = max(1, own.buffer_size // own.updates_per_buffer)
         visual = has_images(spec.sensors)
         self.epochs = own.num_epoch / (own.sample_reuse if visual and own.spread_image_epochs else 1)
         self.has_floor = bool(visual and own.image_entropy_floor and spec.actions.branches)
         self.gradient_step = GradientStep(self.loss, [self.optimizer], tuning)
-        self.valuation = Valuation(self.estimate, memory_size, self.sequence_length, tuning)
+        self.value_estimator = ValueEstimator(self.estimate, memory_size, self.sequence_length, tuning)
         self.buffer = UpdateBuffer(self.hyperparameters.buffer_size, self.sequence_length)
         self.epsilon, self.beta, self.floor = (torch.zeros((), device=self.device) for _ in range(3))
         self.rate, self.longest, self.updates = own.learning_rate, 1, 0
@@ -136,7 +136,7 @@ class PPO(Algorithm):
     def update(self, data: Experience, finished: int) -> None:
         rows, is_step = data.rows, data.is_step.to(self.device)
         sequences, real = self.sequences(data)
-        outputs, critic_memories = self.valuation(data, finished)
+        outputs, critic_memories = self.value_estimator(data, finished)
         estimates = self.scale.from_outputs(outputs)
         values = estimates[:, : len(self.signals)]
         returns = values + losses.generalized_advantages(
@@ -149,12 +149,12 @@ class PPO(Algorithm):
         if self.hyperparameters.normalize_values:
             self.scale.fit(returns[is_step], [self.critic if self.shared_critic else self.critic.heads])
         targets, outputs = self.scale.to_outputs(returns), self.scale.to_outputs(estimates)
-        steps = Steps(
+        steps = PPOSteps(
             rows.observations, rows.allowed, rows.actions, anchor, advantages, targets, outputs, self.mates(rows)
         )
 
         for index, starts, mask in self.minibatches(sequences, real):
-            self.gradient_step(Minibatch(take(steps, index), *take((rows.memory, critic_memories), starts), mask))
+            self.gradient_step(PPOBatch(take(steps, index), *take((rows.memory, critic_memories), starts), mask))
             if self.learning_signals:
                 transitions = rows.transitions(index, mask, self.needs_next)
                 for signal in self.learning_signals:
@@ -167,7 +167,7 @@ class PPO(Algorithm):
         self.record({"Policy/Explained Variance": losses.explained_variance(values[is_step], returns[is_step])})
         self.record_estimates(estimates, data)
 
-    def loss(self, batch: Minibatch) -> tuple[list[Tensor], dict[str, Tensor]]:
+    def loss(self, batch: PPOBatch) -> tuple[list[Tensor], dict[str, Tensor]]:
         steps, real = batch.steps, batch.real
         features, _ = self.actor.body(steps.observations, memory=batch.memory)
         policy = self.actor.distribution(features, steps.allowed)
@@ -184,7 +184,7 @@ class PPO(Algorithm):
             "Policy/Clip Fraction": masked_mean(((ratios - 1).abs() > self.epsilon).float(), real),
         }
 
-    def critic_loss(self, batch: Minibatch, actor_features: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    def critic_loss(self, batch: PPOBatch, actor_features: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         if self.shared_critic:
             values = self.critic(actor_features)
         else:
@@ -192,7 +192,7 @@ class PPO(Algorithm):
         loss = self.value_loss(values.squeeze(2), batch)
         return loss, {"Losses/Value Loss": loss}
 
-    def value_loss(self, values: Tensor, batch: Minibatch) -> Tensor:
+    def value_loss(self, values: Tensor, batch: PPOBatch) -> Tensor:
         if self.hyperparameters.clip_value_loss:
             old_values = batch.steps.old_estimates[:, : len(self.signals)]
             return losses.clipped_value_loss(values, old_values, batch.steps.returns, self.epsilon, batch.real)
@@ -234,7 +234,7 @@ class PPO(Algorithm):
             observations, allowed, actions = take((rows.observations, rows.allowed, rows.actions), block.ravel())
             return (self.actor(observations, allowed, rows.memory[block[:, 0]]).log_probs(actions),)
 
-        evaluate, kept = Evaluation(score, self.tuning), real.ravel() > 0
+        evaluate, kept = ForwardPass(score, self.tuning), real.ravel() > 0
         blocks = sequences.split(max(1, block_rows(rows) // sequences.shape[1]))
         scores = torch.cat([evaluate(block)[0] for block in blocks])
         return rows.log_probs.index_put((sequences.ravel()[kept],), scores[kept])
@@ -244,9 +244,9 @@ class PPO(Algorithm):
         data = self.buffer.contents(self.device)
         rows, sequences = data.rows, self.sequences(data)[0]
         chosen = sequences[:1].expand(self.sequences_per_minibatch, -1)
-        index, memory = chosen.ravel(), torch.zeros(len(chosen), self.valuation.memory_size, device=self.device)
+        index, memory = chosen.ravel(), torch.zeros(len(chosen), self.value_estimator.memory_size, device=self.device)
         shaped = (rows.observations, rows.allowed, rows.actions, rows.log_probs, rows.log_probs, data.rewards)
-        estimates, _ = self.valuation.evaluate((rows, index, memory))
-        steps = Steps(*take(shaped, index), estimates, take(self.mates(rows), index))
+        estimates, _ = self.value_estimator.evaluate((rows, index, memory))
+        steps = PPOSteps(*take(shaped, index), estimates, take(self.mates(rows), index))
         real = torch.ones(len(index), device=self.device)
-        self.gradient_step.prepare(Minibatch(steps, rows.memory[chosen[:, 0]], memory, real))
+        self.gradient_step.prepare(PPOBatch(steps, rows.memory[chosen[:, 0]], memory, real))

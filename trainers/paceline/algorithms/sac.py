@@ -15,9 +15,9 @@ from paceline.algorithms.base import Algorithm
 from paceline.algorithms.buffers import ReplayBuffer
 from paceline.algorithms.experience import Experience, Rows, pad_sequences, padded_size, split, take
 from paceline.algorithms.losses import generalized_advantages
-from paceline.algorithms.popart import ValueScale
+from paceline.algorithms.popart import PopArt
 from paceline.algorithms.schedules import scheduled
-from paceline.algorithms.value_estimator import Valuation, block_rows
+from paceline.algorithms.value_estimator import ValueEstimator, block_rows
 from paceline.networks.critics import Critic
 from paceline.networks.layers import concat, masked_mean
 from paceline.networks.normalizer import Normalizers
@@ -34,13 +34,13 @@ HEAD_START = 5000  # gradient steps until `learning_rate_factor` has faded; kept
 Batch = TypeVar("Batch")
 
 
-class Stored(NamedTuple):
+class ReplayRows(NamedTuple):
     rows: Rows
     value_memory: Tensor
     steps_left: Tensor  # in the row's trajectory, itself included
 
 
-class Minibatch(NamedTuple):
+class SACBatch(NamedTuple):
     observations: tuple[Tensor, ...]
     next_observations: tuple[Tensor, ...]
     allowed: Tensor
@@ -78,7 +78,7 @@ class SAC(Algorithm):
         self.q1, self.q2 = (self.build_critic(inputs, actions.continuous, max(1, actions.choices)) for _ in range(2))
         self.value, self.target = self.build_critic(inputs), self.build_critic(inputs).requires_grad_(False)
         self.target.load_state_dict(self.value.state_dict())
-        self.scale = ValueScale(len(self.signals)).to(self.device)
+        self.scale = PopArt(len(self.signals)).to(self.device)
         self.entropy = EntropyCoefficients(actions, self.hyperparameters.init_entcoef).to(self.device)
         self.actor_optimizer = Adam(self.actor.parameters(), rate)
         self.critic_optimizer = Adam([*self.q1.parameters(), *self.q2.parameters(), *self.value.parameters()], rate)
@@ -87,7 +87,7 @@ class SAC(Algorithm):
         self.gradient_step = GradientStep(self.losses, self.optimizers, tuning)
         tau = min(1.0, self.hyperparameters.tau * self.hyperparameters.tau_factor)
         self.follow_value = SoftUpdate(self.target, self.value, tau)
-        self.valuation = Valuation(self.estimate, self.value.memory_size, self.sequence_length, tuning)
+        self.value_estimator = ValueEstimator(self.estimate, self.value.memory_size, self.sequence_length, tuning)
         size = self.hyperparameters.buffer_size
         closing_rows = size // settings.time_horizon + 1
         # Even if every step closes a trajectory, a minibatch's worth must fit.
@@ -146,7 +146,7 @@ class SAC(Algorithm):
         """How many updates should have been taken by `step`."""
         return math.ceil((step - self.hyperparameters.buffer_init_steps) / steps_per_update) - 1
 
-    def losses(self, batch: Minibatch) -> tuple[list[Tensor], dict[str, Tensor]]:
+    def losses(self, batch: SACBatch) -> tuple[list[Tensor], dict[str, Tensor]]:
         observations, real, (actor_memory, value_memory, next_memory) = batch.observations, batch.real, batch.memories
         size, branches = self.spec.actions.continuous, len(self.spec.actions.branches)
         blank = None if value_memory is None else torch.zeros_like(value_memory)
@@ -198,7 +198,7 @@ class SAC(Algorithm):
 
     def remember(self, experience: Experience) -> None:
         data = self.on_device(experience)
-        values, value_memory = self.valuation(data)
+        values, value_memory = self.value_estimator(data)
         self.record_per_trajectory("Value", values, experience)
         if self.hyperparameters.normalize_values:
             is_step = data.is_step.to(self.device)
@@ -207,7 +207,7 @@ class SAC(Algorithm):
         closing = torch.from_numpy((data.starts + data.lengths).repeat(data.lengths + 1))
         # The ring stays in main memory, where there is room for it.
         rows = experience.rows._replace(log_probs=experience.rows.log_probs[:, :0])
-        columns = Stored(rows, value_memory.cpu(), closing - torch.arange(len(closing)))
+        columns = ReplayRows(rows, value_memory.cpu(), closing - torch.arange(len(closing)))
         if self.stored_replay is not None and not self.buffer.restore(self.stored_replay, columns):
             logger.warning("The saved replay buffer does not fit this behavior, so it starts empty.")
         self.stored_replay = None
@@ -229,7 +229,7 @@ class SAC(Algorithm):
     def transitions(self, index: Tensor, real: Tensor) -> Transitions:
         return self.on_device(self.buffer.columns.rows.transitions(index.ravel(), real, self.needs_next))
 
-    def gather(self, sequences: Tensor, real: Tensor) -> Minibatch:
+    def gather(self, sequences: Tensor, real: Tensor) -> SACBatch:
         (rows, value_memory, steps_left), capacity = self.buffer.columns, self.buffer.capacity
         index, starts, recurrent = sequences.ravel(), sequences[:, 0], self.actor.memory_size
         memories: tuple[Tensor | None, ...] = (None, None, None)
@@ -245,7 +245,7 @@ class SAC(Algorithm):
             rewards = rewards + counts * discounts * self.rewards(later)
             discounts = torch.where(counts, discounts * self.discounts(later.done), discounts)
         following, allowed = take(rows.observations, (index + spans) % capacity), take(rows.allowed, index)
-        batch = Minibatch(first.observations, following, allowed, first.actions, rewards, discounts, real, memories)
+        batch = SACBatch(first.observations, following, allowed, first.actions, rewards, discounts, real, memories)
         return self.on_device(batch)
 
     def coefficients(self) -> dict[str, float]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from paceline.acceleration.device import Tuning
-from paceline.acceleration.step import Evaluation
+from paceline.acceleration.step import ForwardPass
 from paceline.algorithms.experience import Experience, Rows, cut_sequences, pad_sequences
 
 # (rows, which of them, each sequence's starting memory) -> (estimates, the memory after each row)
@@ -22,9 +22,9 @@ def block_rows(rows: Rows) -> int:
     return int(np.clip(2**18 // numbers, 32, 256 if has_entities else 1024))
 
 
-class Valuation:
+class ValueEstimator:
     def __init__(self, network: Network, memory_size: int, sequence_length: int, tuning: Tuning) -> None:
-        self.evaluate = Evaluation(lambda arguments: network(*arguments), tuning)
+        self.evaluate = ForwardPass(lambda arguments: network(*arguments), tuning)
         self.memory_size, self.sequence_length, self.device = memory_size, sequence_length, tuning.device
         self.carried: dict[Hashable, Tensor] = {}  # where each agent's last trajectory ended
 

@@ -29,9 +29,9 @@ def run(arguments: argparse.Namespace) -> None:
     path, options = arguments.config, env_options(arguments)
     _spare(path, arguments.force)
     with closing(open_env(options)) as env:
-        sightings = survey(env, arguments.steps, arguments.seconds, options.seed)
+        surveys = survey(env, arguments.steps, arguments.seconds, options.seed)
     _spare(path, arguments.force)  # it may have been made while the game played
-    write_output(path, starting_config(sightings, options).encode("utf-8"))
+    write_output(path, starting_config(surveys, options).encode("utf-8"))
     logger.info(f'Wrote {path}. Train with: mlagents-learn "{path}" --run-id first')
 
 

@@ -12,7 +12,7 @@ from paceline_envs.specs import BehaviorSpec
 NOISE_ROWS = 2048  # drawn at once, since a draw costs far more to start than to continue
 
 
-class Decision(NamedTuple):
+class SampledActions(NamedTuple):
     sent: Actions
     entropy: np.ndarray
     columns: dict[str, np.ndarray]  # what the learner needs of it
@@ -29,8 +29,8 @@ def open_session(model: bytes, threads: int) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(model, options, providers=providers)
 
 
-class Decider:
-    """Acts for the agents of one seat, and keeps their memories across changes of policy."""
+class ModelRunner:
+    """Acts for the agents of one team, and keeps their memories across changes of policy."""
 
     def __init__(self, spec: BehaviorSpec, deterministic: bool, random: np.random.Generator) -> None:
         self.actions, self.deterministic, self.random = spec.actions, deterministic, random
@@ -49,7 +49,7 @@ class Decider:
             for agent in ids.tolist():
                 self.memories.pop(agent, None)
 
-    def decide(self, ids: np.ndarray, observations: Sequence[np.ndarray], allowed: np.ndarray | None) -> Decision:
+    def decide(self, ids: np.ndarray, observations: Sequence[np.ndarray], allowed: np.ndarray | None) -> SampledActions:
         count, columns = len(ids), {}
         feed = dict(zip(self.inputs, observations))
         feed["noise"] = self._draw_noise(count)
@@ -65,7 +65,7 @@ class Decider:
         columns["actions"], columns["log_probs"] = result["actions"], result["log_probs"]
         continuous = result["continuous"] if self.actions.continuous else np.empty((count, 0), np.float32)
         discrete = result["discrete"] if self.actions.branches else np.empty((count, 0), np.int64)
-        return Decision(Actions(continuous, discrete), result["entropy"], columns)
+        return SampledActions(Actions(continuous, discrete), result["entropy"], columns)
 
     def _draw_noise(self, count: int) -> np.ndarray:
         if len(self.noise) < count:

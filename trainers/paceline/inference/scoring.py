@@ -37,7 +37,7 @@ def mean_and_margin(values: Sequence[float]) -> tuple[float, float | None]:
 
 
 @dataclass
-class _Episode:
+class _OpenEpisode:
     memory: np.ndarray
     counts: bool
     own: float = 0.0
@@ -46,7 +46,7 @@ class _Episode:
     group: int = 0
 
 
-class _Seat:
+class _Scorer:
     """A policy and the agents that it plays.
 
     The episodes that count are the first to begin. Taking the first to end would favour short ones.
@@ -54,7 +54,7 @@ class _Seat:
 
     def __init__(self, policy: Policy, wanted: int, step_limit: int) -> None:
         self.policy, self.wanted, self.step_limit = policy, wanted, step_limit
-        self.open: dict[int, _Episode] = {}
+        self.open: dict[int, _OpenEpisode] = {}
         self.begun = self.absent_for = 0
         self.score = Score()
         self.shared_by_agent: list[float] = []
@@ -73,7 +73,7 @@ class _Seat:
             elif steps.done[row]:
                 continue
             else:
-                self.open[agent] = _Episode(np.zeros(self.policy.memory_size, np.float32), self.begun < self.wanted)
+                self.open[agent] = _OpenEpisode(np.zeros(self.policy.memory_size, np.float32), self.begun < self.wanted)
                 self.begun += 1
             episode = self.open[agent]
             episode.own += float(steps.rewards[row])
@@ -97,7 +97,7 @@ class _Seat:
             episode.memory = memory
         return Actions(decision.continuous, decision.discrete)
 
-    def record(self, episode: _Episode, cut: bool) -> None:
+    def record(self, episode: _OpenEpisode, cut: bool) -> None:
         if not episode.counts:
             return
         episode.counts = False
@@ -129,8 +129,8 @@ def play(
     With `team`, only that team is theirs. The remaining agents follow `others`, by behaviour, or else stand idle.
     `on_step` sees each Steps that `policies` answer, with the answer. `should_stop` ends play with fewer episodes.
     """
-    scored = {name: _Seat(policy, episodes, step_limit) for name, policy in policies.items()}
-    unscored = {name: _Seat(policy, 0, step_limit) for name, policy in (others or {}).items()}
+    scored = {name: _Scorer(policy, episodes, step_limit) for name, policy in policies.items()}
+    unscored = {name: _Scorer(policy, 0, step_limit) for name, policy in (others or {}).items()}
     met: set[str] = set()
     env.reset()
     while not should_stop():
@@ -140,16 +140,16 @@ def play(
         for steps in request:
             met.add(f"{steps.behavior} (team {steps.team})")
             is_scored = steps.behavior in scored and team in (None, steps.team)
-            seat = (scored if is_scored else unscored).get(steps.behavior)
-            actions.append(seat.answer(steps) if seat else idle_actions(steps))
+            scorer = (scored if is_scored else unscored).get(steps.behavior)
+            actions.append(scorer.answer(steps) if scorer else idle_actions(steps))
             if on_step and is_scored:
                 on_step(steps, actions[-1])
-        if all(seat.finished for seat in scored.values()):
+        if all(scorer.finished for scorer in scored.values()):
             break
-        for name, seat in scored.items():
-            seat.absent_for += 1
-            if seat.absent_for > PATIENCE and not seat.finished:
+        for name, scorer in scored.items():
+            scorer.absent_for += 1
+            if scorer.absent_for > PATIENCE and not scorer.finished:
                 wanted = name if team is None else f"{name} (team {team})"
                 raise PacelineError(f"No agent of {wanted} is playing. The game has had: {', '.join(sorted(met))}.")
         env.send(actions)
-    return {name: seat.score for name, seat in scored.items()}
+    return {name: scorer.score for name, scorer in scored.items()}

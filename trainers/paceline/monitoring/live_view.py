@@ -56,7 +56,7 @@ def sparkline(values: Sequence[float], blocks: str = BLOCKS) -> str:
     return "".join(blocks[0 if flat else round((value - low) / span * (len(blocks) - 1))] for value in values)
 
 
-class Standing:
+class BehaviorStatus:
     """What is shown of one behaviour."""
 
     def __init__(self, max_steps: int | None, step: int) -> None:
@@ -88,37 +88,37 @@ class LiveView:
         # Soft wrapping leaves long log lines to the terminal, so that paths can be copied whole.
         self._console = console or Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
         self._live = Live(console=self._console, auto_refresh=False, redirect_stderr=sys.stderr.isatty())
-        self._standings: dict[str, Standing] = {}
+        self._statuses: dict[str, BehaviorStatus] = {}
         self._drawn_at = -math.inf
 
     def on_start(self, behavior: str, settings: BehaviorSettings, step: int) -> None:
         inference = self._settings.checkpoint_settings.inference
-        self._standings[behavior] = Standing(None if inference else settings.max_steps, step)
+        self._statuses[behavior] = BehaviorStatus(None if inference else settings.max_steps, step)
 
     def on_samples(self, behavior: str, tag: str, values: np.ndarray) -> None:
-        standing = self._standings.get(behavior)
-        if standing is None:
+        status = self._statuses.get(behavior)
+        if status is None:
             return
         if tag in (tags.REWARD, tags.GROUP_REWARD):
-            standing.trends.setdefault(tag, Trend()).add(values, standing.step)
+            status.trends.setdefault(tag, Trend()).add(values, status.step)
         elif tag == tags.RATING:
-            standing.notes[tag] = f"ELO {values[-1]:.0f}"
+            status.notes[tag] = f"ELO {values[-1]:.0f}"
         elif tag.startswith(tags.LESSON_PREFIX):
             name, number = tag.removeprefix(tags.LESSON_PREFIX), values[-1]
             parameter = self._settings.environment_parameters.get(name)
             lessons = parameter.curriculum if parameter else []
             if len(lessons) > 1 and 0 <= number < len(lessons):
-                standing.notes[tag] = f"{name}: {lessons[int(number)].name} ({number + 1:.0f}/{len(lessons)})"
+                status.notes[tag] = f"{name}: {lessons[int(number)].name} ({number + 1:.0f}/{len(lessons)})"
 
     def on_progress(self, behavior: str, step: int) -> None:
-        if behavior in self._standings:
-            self._standings[behavior].step = step
+        if behavior in self._statuses:
+            self._statuses[behavior].step = step
         now = time.monotonic()
         if now - self._drawn_at < REDRAW_S:
             return
         self._drawn_at = now
-        for standing in self._standings.values():
-            standing.marks.append((now, standing.step))
+        for status in self._statuses.values():
+            status.marks.append((now, status.step))
         if not self._live.is_started:
             self._live.start()
             self._console.show_cursor(True)  # or a killed run would leave the terminal without one
@@ -134,16 +134,16 @@ class LiveView:
         grid = Table.grid(padding=(0, 2))
         grid.add_column(no_wrap=True, overflow="crop", max_width=max(8, self._console.width // 5))
         grid.add_column(no_wrap=False, overflow="fold")
-        for behavior, standing in self._standings.items():
+        for behavior, status in self._statuses.items():
             pace = Table.grid(padding=(0, 2))
             pace.add_column()
             pace.add_column(no_wrap=False, overflow="fold")
             width = min(SPARKLINE_WIDTH, self._console.width // 8)
-            bar = [ProgressBar(standing.max_steps, standing.step, width=width)] if standing.max_steps else []
-            pace.add_row(*bar, Text(standing.pace()))
+            bar = [ProgressBar(status.max_steps, status.step, width=width)] if status.max_steps else []
+            pace.add_row(*bar, Text(status.pace()))
             grid.add_row(Text(behavior, "bold cyan"), pace)
-            for tag, trend in standing.trends.items():
+            for tag, trend in status.trends.items():
                 grid.add_row(Text("  reward" if tag == tags.REWARD else "  group", "dim"), trend.show(blocks))
-            if standing.notes:
-                grid.add_row("", Text("  ".join(standing.notes.values())))
+            if status.notes:
+                grid.add_row("", Text("  ".join(status.notes.values())))
         return Group(Text(), grid)

@@ -3,12 +3,12 @@
 import queue
 from typing import Protocol
 
-from paceline.rollout.messages import Ended, Orders, Plan, Report
+from paceline.rollout.messages import WorkerCommand, WorkerExit, WorkerReport, WorkerSettings
 from paceline_envs.errors import EnvStopped
 
 CLOSING_SECONDS = 8.0
 
-Mail = tuple[int, Report | Ended]
+WorkerMessage = tuple[int, WorkerReport | WorkerExit]
 
 
 class WorkerLost(EnvStopped):
@@ -16,14 +16,14 @@ class WorkerLost(EnvStopped):
 
 
 class Pool(Protocol):
-    """Workers by index. `mail` gets each one's reports in order, then exactly one Ended unless it was dismissed."""
+    """Workers by index. `inbox` gets each one's reports in order, then one WorkerExit unless it was dismissed."""
 
-    mail: queue.SimpleQueue[Mail]
+    inbox: queue.SimpleQueue[WorkerMessage]
 
-    def start(self, index: int, plan: Plan) -> None:
+    def start(self, index: int, worker_settings: WorkerSettings) -> None:
         """Start a worker, or replace one that has ended. Does not wait."""
 
-    def send(self, index: int, orders: Orders) -> None:
+    def send(self, index: int, command: WorkerCommand) -> None:
         """Does not wait, and does nothing if the worker has ended."""
 
     def close(self) -> None:

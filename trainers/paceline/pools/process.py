@@ -10,8 +10,8 @@ import time
 from typing import Any
 
 from paceline.pools.link import Link
-from paceline.pools.pool import CLOSING_SECONDS, Mail, WorkerLost
-from paceline.rollout.messages import Ended, Note, Orders, Plan, Report
+from paceline.pools.pool import CLOSING_SECONDS, WorkerLost, WorkerMessage
+from paceline.rollout.messages import LogLine, WorkerCommand, WorkerExit, WorkerReport, WorkerSettings
 
 logger = logging.getLogger(__name__)
 
@@ -35,35 +35,35 @@ def spawn(module: str, **variables: str) -> "subprocess.Popen[bytes]":
 
 class ProcessPool:
     def __init__(self) -> None:
-        self.mail: queue.SimpleQueue[Mail] = queue.SimpleQueue()
+        self.inbox: queue.SimpleQueue[WorkerMessage] = queue.SimpleQueue()
         self.workers: dict[int, tuple[subprocess.Popen[bytes], Link]] = {}
 
-    def start(self, index: int, plan: Plan) -> None:
+    def start(self, index: int, worker_settings: WorkerSettings) -> None:
         if index in self.workers:
             self.workers[index][1].close()
         process = spawn("paceline.pools.worker_process")
-        last_word: list[Ended] = []
+        last_word: list[WorkerExit] = []
 
-        def hear(message: Report | Note | Ended | None) -> None:
-            if isinstance(message, Note):
+        def on_message(message: WorkerReport | LogLine | WorkerExit | None) -> None:
+            if isinstance(message, LogLine):
                 logger.log(message.level, "%s", message.text)
-            elif isinstance(message, Ended):
+            elif isinstance(message, WorkerExit):
                 last_word.append(message)
             elif message is not None:
-                self.mail.put((index, message))
+                self.inbox.put((index, message))
             else:
-                frozen = process.wait() == 1 and not plan.options.is_unity
+                frozen = process.wait() == 1 and not worker_settings.options.is_unity
                 cause = ", as when the environment crashes, or hangs for longer than --timeout-wait" * frozen
                 killed = WorkerLost(f"Its worker process ended with status {process.returncode}{cause}.")
-                self.mail.put((index, last_word[0] if last_word else Ended(killed)))
+                self.inbox.put((index, last_word[0] if last_word else WorkerExit(killed)))
 
         assert process.stdin and process.stdout
-        link = Link(process.stdout, process.stdin, hear)
-        link.send(plan)
+        link = Link(process.stdout, process.stdin, on_message)
+        link.send(worker_settings)
         self.workers[index] = process, link
 
-    def send(self, index: int, orders: Orders) -> None:
-        self.workers[index][1].send(orders)
+    def send(self, index: int, command: WorkerCommand) -> None:
+        self.workers[index][1].send(command)
 
     def close(self) -> None:
         for _, link in self.workers.values():

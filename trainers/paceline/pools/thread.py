@@ -4,25 +4,25 @@ import queue
 import threading
 from typing import Any
 
-from paceline.pools.pool import CLOSING_SECONDS, Mail
-from paceline.rollout.messages import Orders, Plan
+from paceline.pools.pool import CLOSING_SECONDS, WorkerMessage
+from paceline.rollout.messages import WorkerCommand, WorkerSettings
 
 
 class ThreadPool:
     def __init__(self) -> None:
-        self.mail: queue.SimpleQueue[Mail] = queue.SimpleQueue()
+        self.inbox: queue.SimpleQueue[WorkerMessage] = queue.SimpleQueue()
         self.workers: dict[int, tuple[threading.Thread, Any]] = {}
 
-    def start(self, index: int, plan: Plan) -> None:
+    def start(self, index: int, worker_settings: WorkerSettings) -> None:
         from paceline.rollout.worker import Worker
 
-        worker = Worker(plan, lambda message: self.mail.put((index, message)))
+        worker = Worker(worker_settings, lambda message: self.inbox.put((index, message)))
         thread = threading.Thread(target=worker.run, name=f"worker {index}", daemon=True)
         thread.start()
         self.workers[index] = thread, worker
 
-    def send(self, index: int, orders: Orders) -> None:
-        self.workers[index][1].deliver(orders)
+    def send(self, index: int, command: WorkerCommand) -> None:
+        self.workers[index][1].deliver(command)
 
     def close(self) -> None:
         for _, worker in self.workers.values():

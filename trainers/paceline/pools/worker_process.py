@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from paceline.pools.link import Link
-from paceline.rollout.messages import Ended, Note, Orders, Plan, Report
+from paceline.rollout.messages import LogLine, WorkerCommand, WorkerExit, WorkerReport, WorkerSettings
 from paceline.rollout.worker import Worker
 from paceline_envs.console import escape_unprintable
 
@@ -18,20 +18,20 @@ GRACE_SECONDS = 5.0  # for the game to close, once the learner has hung up
 HEARTBEAT_SECONDS = 1.0
 
 
-class NoteHandler(logging.Handler):
+class LogForwarder(logging.Handler):
     def __init__(self, post: Callable[[Any], None]) -> None:
         super().__init__()
         self.post = post
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.post(Note(record.levelno, record.getMessage()))
+        self.post(LogLine(record.levelno, record.getMessage()))
 
 
 def forward_logs(post: Callable[[Any], None], debug: bool) -> None:
     """Log through the learner, which owns the console."""
     for name in "paceline", "paceline_envs":
         logger = logging.getLogger(name)
-        logger.handlers, logger.propagate = [NoteHandler(post)], False
+        logger.handlers, logger.propagate = [LogForwarder(post)], False
         logger.setLevel(logging.DEBUG if debug else logging.INFO)
 
 
@@ -60,14 +60,14 @@ def main() -> None:
         link.writer.join()
         os._exit(0)  # interpreter shutdown would wait on the thread that is reading the pipe
 
-    def post(message: Report | Ended) -> None:
+    def post(message: WorkerReport | WorkerExit) -> None:
         link.send(message)
-        if isinstance(message, Ended):  # the main thread may be stuck in the environment
+        if isinstance(message, WorkerExit):  # the main thread may be stuck in the environment
             leave()
 
-    def hear(message: Plan | Orders | None) -> None:
+    def on_message(message: WorkerSettings | WorkerCommand | None) -> None:
         nonlocal worker
-        if isinstance(message, Plan):
+        if isinstance(message, WorkerSettings):
             worker = Worker(message, post)
         elif worker:
             worker.deliver(message)
@@ -75,11 +75,13 @@ def main() -> None:
             threading.Timer(GRACE_SECONDS, os._exit, [1]).start()
         planned.set()
 
-    link = Link(incoming, outgoing, hear)
+    link = Link(incoming, outgoing, on_message)
     planned.wait()
     if worker:
-        forward_logs(link.send, worker.plan.debug)
-        if not worker.plan.options.is_unity:
-            threading.Thread(target=exit_if_frozen, args=[worker.plan.options.timeout_wait], daemon=True).start()
+        forward_logs(link.send, worker.worker_settings.debug)
+        if not worker.worker_settings.options.is_unity:
+            threading.Thread(
+                target=exit_if_frozen, args=[worker.worker_settings.options.timeout_wait], daemon=True
+            ).start()
         worker.run()
     leave()

@@ -12,7 +12,7 @@ from paceline.monitoring import tags
 from paceline.monitoring.curves import Curves
 from paceline.monitoring.signs import finite_values, score_tag, warning_signs
 from paceline.report.charts import Line, chart, run_class, short
-from paceline.report.runs import Run
+from paceline.report.runs import RunRecord
 
 GROUP_ORDER = ("Environment", "Evaluation", "Self-play", "Policy", "Losses")
 # Behaviours have tables of their own, and the rest say only where a run is kept.
@@ -20,7 +20,7 @@ NOT_COMPARED = ("behaviors", "default_settings", "checkpoint_settings.run_id", "
 ABSENT = "–"
 
 
-def render_page(runs: Sequence[Run]) -> str:
+def render_page(runs: Sequence[RunRecord]) -> str:
     assets = files("paceline.report")
     title = escape(runs[0].name if len(runs) == 1 else f"{len(runs)} runs compared")
     behaviors = dict.fromkeys(behavior for run in runs for behavior in run.behaviors)
@@ -42,7 +42,7 @@ def render_page(runs: Sequence[Run]) -> str:
 """
 
 
-def _behavior_section(behavior: str, runs: Sequence[Run]) -> str:
+def _behavior_section(behavior: str, runs: Sequence[RunRecord]) -> str:
     curves = {index: run.behaviors[behavior] for index, run in enumerate(runs) if behavior in run.behaviors}
     settings = {index: runs[index].behavior_settings(behavior) for index in curves}
     score = tags.GROUP_REWARD if tags.GROUP_REWARD in map(score_tag, curves.values()) else tags.REWARD
@@ -108,7 +108,7 @@ def _chart_groups(curves: Mapping[int, Curves], already_shown: str) -> Iterator[
             yield f'<details open><summary>{escape(group)}</summary><div class="charts">{charts}</div></details>'
 
 
-def _settings(settings: Mapping[int, dict[str, str]], runs: Sequence[Run]) -> str:
+def _settings(settings: Mapping[int, dict[str, str]], runs: Sequence[RunRecord]) -> str:
     settings = {index: own for index, own in settings.items() if runs[index].settings}
     differing, same = [], []
     for key in dict.fromkeys(key for own in settings.values() for key in own):
@@ -140,7 +140,7 @@ def _flatten(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
         yield path, str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _name(index: int, runs: Sequence[Run]) -> str:
+def _name(index: int, runs: Sequence[RunRecord]) -> str:
     return f"<span {run_class(index)}>{escape(runs[index].name)}</span>"
 
 

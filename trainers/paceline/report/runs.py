@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Run:
+class RunRecord:
     name: str
     settings: dict[str, Any]
     behaviors: dict[str, Curves]
@@ -28,11 +28,11 @@ class Run:
         return block if isinstance(block, dict) else {}
 
 
-def read_runs(sources: Sequence[str], results_dir: Path) -> list[Run]:
+def read_runs(sources: Sequence[str], results_dir: Path) -> list[RunRecord]:
     """A source is a run's folder, a run id, or a folder of runs."""
     folders = list(dict.fromkeys(folder.resolve() for source in sources for folder in _find(source, results_dir)))
     return [
-        Run(
+        RunRecord(
             _short_name(folder, folders),
             _read_settings(folder / CONFIGURATION),
             {path.name: read_curves(path) for path in sorted({file.parent for file in _event_files(folder)})},

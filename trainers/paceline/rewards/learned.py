@@ -7,7 +7,7 @@ from torch import Tensor
 
 from paceline.acceleration.adam import Adam
 from paceline.acceleration.device import Tuning
-from paceline.acceleration.step import Evaluation, GradientStep
+from paceline.acceleration.step import ForwardPass, GradientStep
 from paceline.networks.body import Body
 from paceline.networks.normalizer import Normalizers
 from paceline.rewards.signal import Transitions
@@ -36,7 +36,7 @@ class LearnedSignal:
         self.network = network.to(tuning.device)
         self.optimizer = Adam(network.parameters(), settings.learning_rate)
         self._step = GradientStep(self.network.objective, [self.optimizer], tuning)
-        self._reward = Evaluation(lambda batch: (self.network.reward(batch),), tuning)
+        self._reward = ForwardPass(lambda batch: (self.network.reward(batch),), tuning)
 
     def rewards(self, batch: Transitions) -> Tensor:
         return self._reward(batch)[0] * self.strength

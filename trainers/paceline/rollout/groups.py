@@ -7,7 +7,7 @@ closing row shows the survivors alone. Its last action is therefore valued by wh
 
 import numpy as np
 
-from paceline.rollout.messages import Seat
+from paceline.rollout.messages import BehaviorTeam
 from paceline.rollout.trajectories import EPISODE, Trajectories
 
 SLOT_RANGE = 1 << 24  # group * SLOT_RANGE + slot sorts by group, then slot
@@ -19,8 +19,8 @@ class GroupTrajectories(Trajectories):
         "ledger": np.float64,  # the group's rewards up to this agent's last row, comparable between mates
     }
 
-    def __init__(self, seat: Seat, time_horizon: int) -> None:
-        super().__init__(seat, time_horizon)
+    def __init__(self, team: BehaviorTeam, time_horizon: int) -> None:
+        super().__init__(team, time_horizon)
         self.width = 0  # the most mates seen
         self.leavers = np.zeros(0, np.int64)
 
@@ -70,9 +70,9 @@ class GroupTrajectories(Trajectories):
         listed = live[slots] & (end > start)
         counts = end - start - listed
         self._widen(int(counts.max()))
-        places = start[:, None] + np.arange(self.width)
-        places += listed[:, None] & (places >= itself[:, None])
-        mates = keys.take(places, mode="clip") % SLOT_RANGE if len(keys) else np.zeros_like(places)
+        states = start[:, None] + np.arange(self.width)
+        states += listed[:, None] & (states >= itself[:, None])
+        mates = keys.take(states, mode="clip") % SLOT_RANGE if len(keys) else np.zeros_like(states)
         return mates, np.arange(self.width) < counts[:, None]
 
     def _share_rewards(self, slots: np.ndarray, mates: np.ndarray, present: np.ndarray) -> None:

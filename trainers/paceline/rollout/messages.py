@@ -1,4 +1,4 @@
-"""What workers and the learner say to each other. Every Report is answered by one Orders, in order."""
+"""What workers and the learner say to each other. Every WorkerReport is answered by one WorkerCommand, in order."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,19 +14,19 @@ from paceline_envs.specs import BehaviorSpec
 NO_LESSON = -1  # marks an episode whose beginning was dropped
 
 
-class Seat(NamedTuple):
+class BehaviorTeam(NamedTuple):
     """The agents that act with one policy."""
 
     behavior: str
-    team: int
+    team_id: int
 
 
 @dataclass(frozen=True)
-class Plan:
+class WorkerSettings:
     """What a worker starts with."""
 
     options: EnvOptions
-    repeatable: bool = False  # follow orders at fixed decision counts instead of as they come
+    repeatable: bool = False  # follow commands at fixed decision counts instead of as they come
     debug: bool = False
 
 
@@ -40,7 +40,7 @@ class Pace:
 
 
 @dataclass(frozen=True)
-class Brief:
+class RolloutSettings:
     """How a worker treats one behaviour."""
 
     pace: Pace
@@ -51,67 +51,67 @@ class Brief:
 
 
 @dataclass(frozen=True)
-class Policy:
+class PublishedPolicy:
     version: int  # unique within a run
     model: bytes
 
 
-class Role(NamedTuple):
-    policy: Policy
+class PolicyAssignment(NamedTuple):
+    policy: PublishedPolicy
     recorded: bool = True  # false for a self-play opponent
 
 
 @dataclass
-class Orders:
-    """`briefs`, `roles` and `parameters` hold only what this worker has not been told yet."""
+class WorkerCommand:
+    """`rollout_settings`, `assignments` and `parameters` hold only what this worker has not been told yet."""
 
-    briefs: dict[str, Brief] = field(default_factory=dict)
-    roles: dict[Seat, Role] = field(default_factory=dict)
+    rollout_settings: dict[str, RolloutSettings] = field(default_factory=dict)
+    assignments: dict[BehaviorTeam, PolicyAssignment] = field(default_factory=dict)
     parameters: Mapping[str, Sampler] | None = None
     reset: bool = False
     lesson: int = 0  # counts lesson changes
     match: int = 0  # counts changes of opponent and of learning team
 
 
-class Outline(NamedTuple):
-    """One entry per trajectory of a chunk."""
+class TrajectoryInfo(NamedTuple):
+    """One entry per trajectory of a batch."""
 
     lengths: np.ndarray  # in steps
-    agents: np.ndarray  # tells this seat's open episodes apart; reused by later ones
+    agents: np.ndarray  # tells this team's open episodes apart; reused by later ones
     first: np.ndarray  # it begins its episode
     last: np.ndarray  # it ends its episode
     terminal: np.ndarray  # nothing follows it, so there is no value to bootstrap from
     with_group: np.ndarray  # it ends its episode, and no group mate plays on
-    lessons: np.ndarray  # Orders.lesson when its episode began
-    matches: np.ndarray  # Orders.match at its last decision
+    lessons: np.ndarray  # WorkerCommand.lesson when its episode began
+    matches: np.ndarray  # WorkerCommand.match at its last decision
 
 
 @dataclass
-class Chunk:
+class TrajectoryBatch:
     """Closed trajectories, end to end. Each has a row per step, then a closing row with what came next.
 
     A row's rewards are the ones that arrived with its observation, so they pay for the row before.
     """
 
-    seat: Seat
-    outline: Outline
+    team: BehaviorTeam
+    info: TrajectoryInfo
     columns: dict[str, np.ndarray]
 
     @property
     def steps(self) -> int:
-        return int(self.outline.lengths.sum())
+        return int(self.info.lengths.sum())
 
     def totals(self, arrived: np.ndarray) -> np.ndarray:
         """Per trajectory, the sum of a reward column."""
-        starts = np.cumsum(self.outline.lengths + 1) - self.outline.lengths - 1
+        starts = np.cumsum(self.info.lengths + 1) - self.info.lengths - 1
         return np.add.reduceat(arrived.astype(np.float64), starts) - arrived[starts]
 
 
 @dataclass
-class Report:
-    met: dict[Seat, BehaviorSpec] = field(default_factory=dict)
-    chunks: list[Chunk] = field(default_factory=list)
-    opponent_steps: dict[Seat, int] = field(default_factory=dict)
+class WorkerReport:
+    new_teams: dict[BehaviorTeam, BehaviorSpec] = field(default_factory=dict)
+    batches: list[TrajectoryBatch] = field(default_factory=list)
+    opponent_steps: dict[BehaviorTeam, int] = field(default_factory=dict)
     entropies: dict[str, np.ndarray] = field(default_factory=dict)
     statistics: list[Statistic] = field(default_factory=list)
     lesson: int = 0  # in force since the previous report
@@ -121,14 +121,14 @@ class Report:
     waiting_seconds: float = 0.0
 
 
-class Note(NamedTuple):
+class LogLine(NamedTuple):
     """A line for the learner's log."""
 
     level: int
     text: str
 
 
-class Ended(NamedTuple):
+class WorkerExit(NamedTuple):
     """A worker's last word. The error is a traceback's text if it was not one that we expect."""
 
     error: PacelineError | str

@@ -53,7 +53,7 @@ def rounds(steps: Steps) -> list[tuple[Steps | None, Steps | None]]:
     return [(select(steps, steps.done), select(steps, ~steps.done))]
 
 
-class Screen:
+class NumberFilter:
     """Finds numbers that would ruin a network."""
 
     def __init__(self) -> None:

@@ -1,8 +1,8 @@
-"""Booking one seat's steps into columns, and cutting them into trajectories."""
+"""Recording one team's steps into columns, and cutting them into trajectories."""
 
 import numpy as np
 
-from paceline.rollout.messages import NO_LESSON, Chunk, Outline, Seat
+from paceline.rollout.messages import NO_LESSON, BehaviorTeam, TrajectoryBatch, TrajectoryInfo
 from paceline_envs.env import Steps
 
 # What is known of the episode in each slot.
@@ -21,8 +21,8 @@ class Trajectories:
 
     episode_fields: dict[str, type] = EPISODE
 
-    def __init__(self, seat: Seat, time_horizon: int) -> None:
-        self.seat, self.time_horizon = seat, time_horizon
+    def __init__(self, team: BehaviorTeam, time_horizon: int) -> None:
+        self.team, self.time_horizon = team, time_horizon
         self.depth = min(time_horizon + 1, 65)
         self.columns: dict[str, np.ndarray] = {}
         self.episodes: dict[str, np.ndarray] = {name: np.zeros(0, kind) for name, kind in self.episode_fields.items()}
@@ -33,10 +33,10 @@ class Trajectories:
         self.restarted = 0  # episodes that have ended, and whose successors have not been seen
         self.stale = 0  # how many of those successors began before the lesson changed
         self.lesson = 0
-        self.closed: list[tuple[Outline, dict[str, np.ndarray]]] = []
+        self.closed: list[tuple[TrajectoryInfo, dict[str, np.ndarray]]] = []
 
     def end(self, steps: Steps) -> None:
-        """Book rows that end their episodes. An id with no open episode is ignored."""
+        """Record rows that end their episodes. An id with no open episode is ignored."""
         ids = steps.ids.tolist()
         self.broken.difference_update(ids)
         found = np.array([self.slots.pop(agent, -1) for agent in ids], np.int64)
@@ -48,7 +48,7 @@ class Trajectories:
             self._finish(slots, steps.interrupted[known])
 
     def decide(self, steps: Steps, decided: dict[str, np.ndarray], lesson: int, match: int) -> None:
-        """Book rows that were answered with an action."""
+        """Record rows that were answered with an action."""
         slots = np.array([self.slots.get(agent, -1) for agent in steps.ids.tolist()], np.int64)
         if slots.min() < 0:
             self._begin(steps.ids, slots, lesson)
@@ -77,14 +77,14 @@ class Trajectories:
         self.episodes["live"][:] = False
         self.free = list(range(len(self.episodes["live"])))
 
-    def take(self) -> Chunk | None:
+    def take(self) -> TrajectoryBatch | None:
         """The trajectories closed since the last call."""
         if not self.closed:
             return None
-        outlines, parts = zip(*self.closed)
+        infos, parts = zip(*self.closed)
         self.closed = []
         columns = {name: np.concatenate([part[name] for part in parts]) for name in self.columns}
-        return Chunk(self.seat, Outline(*map(np.concatenate, zip(*outlines))), columns)
+        return TrajectoryBatch(self.team, TrajectoryInfo(*map(np.concatenate, zip(*infos))), columns)
 
     def _begin(self, ids: np.ndarray, slots: np.ndarray, lesson: int) -> None:
         """Give a slot to each id that has none, filling in `slots`."""
@@ -150,8 +150,8 @@ class Trajectories:
         ends = (lengths + 1).cumsum()
         rows = np.arange(ends[-1], dtype=np.int64) + (slots * self.depth + lengths + 1 - ends).repeat(lengths + 1)
         first, lessons, matches = (self.episodes[name][slots] for name in ("first", "lesson", "match"))
-        outline = Outline(lengths, slots, first, flags[0], flags[1], flags[2], lessons, matches)
-        self.closed.append((outline, {name: column.take(rows, axis=0) for name, column in self.columns.items()}))
+        info = TrajectoryInfo(lengths, slots, first, flags[0], flags[1], flags[2], lessons, matches)
+        self.closed.append((info, {name: column.take(rows, axis=0) for name, column in self.columns.items()}))
 
     def _release(self, slots: np.ndarray) -> None:
         self.episodes["live"][slots] = False

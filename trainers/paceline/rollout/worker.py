@@ -1,4 +1,4 @@
-"""A worker owns one environment: it answers each request, then books it, then talks to the learner."""
+"""A worker owns one environment: it answers each request, then records it, then talks to the learner."""
 
 import queue
 import threading
@@ -10,10 +10,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from paceline.inference.acting import Decider, Decision, open_session
+from paceline.inference.acting import ModelRunner, SampledActions, open_session
 from paceline.rollout.groups import GroupTrajectories
-from paceline.rollout.messages import Brief, Ended, Orders, Plan, Report, Seat
-from paceline.rollout.screening import Screen, rounds
+from paceline.rollout.messages import (
+    BehaviorTeam,
+    RolloutSettings,
+    WorkerCommand,
+    WorkerExit,
+    WorkerReport,
+    WorkerSettings,
+)
+from paceline.rollout.screening import NumberFilter, rounds
 from paceline.rollout.trajectories import Trajectories
 from paceline.rollout.watchdog import Watchdog
 from paceline_envs.env import Actions, Env, Steps
@@ -24,65 +31,65 @@ from paceline_envs.specs import BehaviorSpec
 GLANCE_SECONDS = 0.5  # how often a worker whose game is silent checks that it is still wanted
 
 
-class Dismissed(Exception):
+class StopRequested(Exception):
     """The learner has finished, or is gone."""
 
 
 @dataclass
-class Table:
-    """Everything a worker keeps for one seat."""
+class TeamState:
+    """Everything a worker keeps for one team."""
 
-    decider: Decider
+    runner: ModelRunner
     trajectories: Trajectories
-    screen: Screen = field(default_factory=Screen)
+    number_filter: NumberFilter = field(default_factory=NumberFilter)
     recorded: bool = True
     entropies: list[np.ndarray] = field(default_factory=list)
 
 
-Round = tuple[Table, np.ndarray | None, Steps | None, Steps | None, Decision | None]
+Round = tuple[TeamState, np.ndarray | None, Steps | None, Steps | None, SampledActions | None]
 
 
 class Worker:
     """Runs the same in a thread, a process or a Ray actor: `post` goes to the learner, and `deliver` comes from it."""
 
-    def __init__(self, plan: Plan, post: Callable[[Report | Ended], None]) -> None:
-        self.plan, self.post = plan, post
-        self.inbox: queue.SimpleQueue[Orders | None] = queue.SimpleQueue()
+    def __init__(self, worker_settings: WorkerSettings, post: Callable[[WorkerReport | WorkerExit], None]) -> None:
+        self.worker_settings, self.post = worker_settings, post
+        self.inbox: queue.SimpleQueue[WorkerCommand | None] = queue.SimpleQueue()
         self.dismissed = threading.Event()
-        self.watchdog = Watchdog(plan.options.timeout_wait, self._give_up)
-        self.random = np.random.default_rng(plan.options.seed % 2**32)
-        self.specs: dict[Seat, BehaviorSpec] = {}
-        self.briefs: dict[str, Brief] = {}
-        self.tables: dict[Seat, Table] = {}
-        self.report = Report()
+        self.watchdog = Watchdog(worker_settings.options.timeout_wait, self._give_up)
+        self.random = np.random.default_rng(worker_settings.options.seed % 2**32)
+        self.specs: dict[BehaviorTeam, BehaviorSpec] = {}
+        self.rollout_settings: dict[str, RolloutSettings] = {}
+        self.states: dict[BehaviorTeam, TeamState] = {}
+        self.report = WorkerReport()
         self.clock: Counter[str] = Counter()  # decisions per behaviour
         self.next_report: dict[str, int] = {}
         self.deadlines: deque[dict[str, int]] = deque()  # per unanswered report, the clock that must not be passed
-        self.reset_ordered = False
-        self.ordered_lesson = self.lesson = self.match = 0
+        self.reset_requested = False
+        self.requested_lesson = self.lesson = self.match = 0
 
-    def deliver(self, orders: Orders | None) -> None:
+    def deliver(self, command: WorkerCommand | None) -> None:
         """None dismisses the worker. Safe from any thread."""
-        if orders is None:
+        if command is None:
             self.dismissed.set()
-        self.inbox.put(orders)
+        self.inbox.put(command)
 
     def run(self) -> None:
-        if not self.plan.options.is_unity:  # UnityEnv has its own timeouts
+        if not self.worker_settings.options.is_unity:  # UnityEnv has its own timeouts
             self.watchdog.start()
         try:
             with self.watchdog:
-                self.env: Env = open_env(self.plan.options)
+                self.env: Env = open_env(self.worker_settings.options)
             try:
                 self._play()
             finally:
                 self.env.close()
-        except Dismissed:
+        except StopRequested:
             pass
         except PacelineError as error:
-            self.post(Ended(error))
+            self.post(WorkerExit(error))
         except Exception:
-            self.post(Ended(traceback.format_exc()))
+            self.post(WorkerExit(traceback.format_exc()))
         finally:
             self.watchdog.stop()
 
@@ -90,12 +97,14 @@ class Worker:
         """The last word of a worker whose environment hangs. Should that wake up, nothing more is heard of it."""
         post, self.post = self.post, lambda _: None
         self.deliver(None)
-        options = self.plan.options
+        options = self.worker_settings.options
         hung = f"{options.path} has not answered for {options.timeout_wait:g} seconds."
-        post(Ended(EnvStopped(f"{hung} If it can need that long to start or to take a step, raise --timeout-wait.")))
+        post(
+            WorkerExit(EnvStopped(f"{hung} If it can need that long to start or to take a step, raise --timeout-wait."))
+        )
 
     def _play(self) -> None:
-        self._obey(self.inbox.get())
+        self._apply(self.inbox.get())
         self._reset()
         while not self.dismissed.is_set():
             started = time.perf_counter()
@@ -106,17 +115,17 @@ class Worker:
                 self._send_report()
                 raise
             received = time.perf_counter()
-            if self.tables:
+            if self.states:
                 self.report.game_seconds += received - started
             if request is None:
                 continue
-            if met := {Seat(*steps[:2]): steps.spec for steps in request if steps[:2] not in self.tables}:
-                self._meet(met)
+            if new_teams := {BehaviorTeam(*steps[:2]): steps.spec for steps in request if steps[:2] not in self.states}:
+                self._meet(new_teams)
                 received = time.perf_counter()
-            if self.reset_ordered:
+            if self.reset_requested:
                 self._reset()
                 continue
-            self._book(self._answer(request))
+            self._record(self._answer(request))
             self.report.acting_seconds += time.perf_counter() - received
             self._keep_pace()
 
@@ -124,120 +133,122 @@ class Worker:
         played: list[Round] = []
         reply = []
         for steps in request:
-            table = self.tables[steps[:2]]  # type: ignore[index]  # a Seat hashes as its tuple
-            steps, spoiled = table.screen.clean(steps)
+            state = self.states[steps[:2]]  # type: ignore[index]  # a BehaviorTeam hashes as its tuple
+            steps, spoiled = state.number_filter.clean(steps)
             sent = []
             for ending, deciding in rounds(steps):
                 decision = None
                 if ending is not None:
-                    table.decider.forget(ending.ids)
+                    state.runner.forget(ending.ids)
                 if deciding is not None:
-                    decision = table.decider.decide(deciding.ids, deciding.observations, deciding.allowed)
+                    decision = state.runner.decide(deciding.ids, deciding.observations, deciding.allowed)
                     sent.append(decision.sent)
-                played.append((table, spoiled, ending, deciding, decision))
+                played.append((state, spoiled, ending, deciding, decision))
             reply.append(sent[0] if len(sent) == 1 else _joined(sent, steps.spec))
         with self.watchdog:
             self.env.send(reply)
         return played
 
-    def _book(self, played: list[Round]) -> None:
+    def _record(self, played: list[Round]) -> None:
         self.report.requests += 1
-        for table, spoiled, ending, deciding, decision in played:
-            seat = table.trajectories.seat
+        for state, spoiled, ending, deciding, decision in played:
+            team = state.trajectories.team
             if spoiled is not None:
-                table.trajectories.drop(spoiled)
-            if table.recorded and ending is not None:
-                table.trajectories.end(ending)
+                state.trajectories.drop(spoiled)
+            if state.recorded and ending is not None:
+                state.trajectories.end(ending)
             if deciding is None or decision is None:
                 continue
-            self.clock[seat.behavior] += len(deciding.ids)
-            if table.recorded:
-                table.trajectories.decide(deciding, decision.columns, self.lesson, self.match)
-                table.entropies.append(decision.entropy)
+            self.clock[team.behavior] += len(deciding.ids)
+            if state.recorded:
+                state.trajectories.decide(deciding, decision.columns, self.lesson, self.match)
+                state.entropies.append(decision.entropy)
             else:
-                self.report.opponent_steps[seat] = self.report.opponent_steps.get(seat, 0) + len(deciding.ids)
+                self.report.opponent_steps[team] = self.report.opponent_steps.get(team, 0) + len(deciding.ids)
             if spoiled is not None:
-                table.trajectories.drop(np.intersect1d(spoiled, deciding.ids))
-                table.decider.forget(spoiled)
+                state.trajectories.drop(np.intersect1d(spoiled, deciding.ids))
+                state.runner.forget(spoiled)
         # New parameters left with this reply, so the next request holds the first episodes that began under them.
-        self.lesson = self.ordered_lesson
-        for table in self.tables.values():
-            table.trajectories.note_lesson(self.lesson)
+        self.lesson = self.requested_lesson
+        for state in self.states.values():
+            state.trajectories.note_lesson(self.lesson)
 
     def _keep_pace(self) -> None:
         if self._reached(self.next_report):
             self._send_report()
-        eager = not self.plan.repeatable
+        eager = not self.worker_settings.repeatable
         while self.deadlines and ((eager and not self.inbox.empty()) or self._reached(self.deadlines[0])):
-            self._await_orders()
+            self._await_command()
 
     def _reached(self, limits: dict[str, int]) -> bool:
         return any(self.clock[behavior] >= limit for behavior, limit in limits.items())
 
     def _send_report(self) -> None:
-        report, self.report = self.report, Report(lesson=self.lesson)
+        report, self.report = self.report, WorkerReport(lesson=self.lesson)
         report.statistics = self.env.take_statistics()
         entropies: dict[str, list[np.ndarray]] = {}
-        for seat, table in self.tables.items():
-            if chunk := table.trajectories.take():
-                report.chunks.append(chunk)
-            entropies.setdefault(seat.behavior, []).extend(table.entropies)
-            table.entropies.clear()
+        for team, state in self.states.items():
+            if batch := state.trajectories.take():
+                report.batches.append(batch)
+            entropies.setdefault(team.behavior, []).extend(state.entropies)
+            state.entropies.clear()
         report.entropies = {behavior: np.concatenate(parts) for behavior, parts in entropies.items() if parts}
         deadline = {}
-        for behavior, brief in self.briefs.items():
-            burst = sum(chunk.steps for chunk in report.chunks if chunk.seat.behavior == behavior)
-            own = self.clock[behavior] + brief.pace.lag + burst * brief.pace.covers_bursts
+        for behavior, rollout in self.rollout_settings.items():
+            burst = sum(batch.steps for batch in report.batches if batch.team.behavior == behavior)
+            own = self.clock[behavior] + rollout.pace.lag + burst * rollout.pace.covers_bursts
             deadline[behavior] = max(own, self.deadlines[-1].get(behavior, 0)) if self.deadlines else own
-            self.next_report[behavior] = self.clock[behavior] + brief.pace.report_every
+            self.next_report[behavior] = self.clock[behavior] + rollout.pace.report_every
         self.deadlines.append(deadline)
         self.post(report)
 
-    def _await_orders(self) -> None:
+    def _await_command(self) -> None:
         started = time.perf_counter()
-        orders = self.inbox.get()
+        command = self.inbox.get()
         self.report.waiting_seconds += time.perf_counter() - started
         self.deadlines.popleft()
-        self._obey(orders)
+        self._apply(command)
 
-    def _meet(self, met: dict[Seat, BehaviorSpec]) -> None:
-        """Ask for the policies of new seats, and wait for them."""
-        self.specs |= met
-        self.report.met, starting = met, not self.tables
+    def _meet(self, new_teams: dict[BehaviorTeam, BehaviorSpec]) -> None:
+        """Ask for the policies of new teams, and wait for them."""
+        self.specs |= new_teams
+        self.report.new_teams, starting = new_teams, not self.states
         self._send_report()
         while self.deadlines:
-            self._await_orders()
+            self._await_command()
         if starting:
             self.report.waiting_seconds = 0.0
 
-    def _obey(self, orders: Orders | None) -> None:
-        if orders is None:
-            raise Dismissed
-        for behavior, brief in orders.briefs.items():
-            self.briefs[behavior] = brief
-            self.next_report[behavior] = self.clock[behavior] + brief.pace.report_every
+    def _apply(self, command: WorkerCommand | None) -> None:
+        if command is None:
+            raise StopRequested
+        for behavior, rollout in command.rollout_settings.items():
+            self.rollout_settings[behavior] = rollout
+            self.next_report[behavior] = self.clock[behavior] + rollout.pace.report_every
         sessions = {}
-        for seat, (policy, recorded) in orders.roles.items():
-            brief = self.briefs[seat.behavior]
-            if seat not in self.tables:
-                trajectories = (GroupTrajectories if brief.with_mates else Trajectories)(seat, brief.time_horizon)
-                self.tables[seat] = Table(Decider(self.specs[seat], brief.deterministic, self.random), trajectories)
+        for team, (policy, recorded) in command.assignments.items():
+            rollout = self.rollout_settings[team.behavior]
+            if team not in self.states:
+                trajectories = (GroupTrajectories if rollout.with_mates else Trajectories)(team, rollout.time_horizon)
+                self.states[team] = TeamState(
+                    ModelRunner(self.specs[team], rollout.deterministic, self.random), trajectories
+                )
             if policy.version not in sessions:
-                sessions[policy.version] = open_session(policy.model, brief.threads)
-            self.tables[seat].decider.use(sessions[policy.version])
-            self.tables[seat].recorded = recorded
-        if orders.parameters is not None:
-            self.env.set_parameters(orders.parameters)
-        self.reset_ordered |= orders.reset
-        self.ordered_lesson, self.match = orders.lesson, orders.match
+                sessions[policy.version] = open_session(policy.model, rollout.threads)
+            self.states[team].runner.use(sessions[policy.version])
+            self.states[team].recorded = recorded
+        if command.parameters is not None:
+            self.env.set_parameters(command.parameters)
+        self.reset_requested |= command.reset
+        self.requested_lesson, self.match = command.lesson, command.match
 
     def _reset(self) -> None:
         with self.watchdog:
             self.env.reset()
-        for table in self.tables.values():
-            table.trajectories.drop_all()
-            table.decider.memories.clear()
-        self.reset_ordered, self.lesson = False, self.ordered_lesson
+        for state in self.states.values():
+            state.trajectories.drop_all()
+            state.runner.memories.clear()
+        self.reset_requested, self.lesson = False, self.requested_lesson
 
 
 def _joined(parts: list[Actions], spec: BehaviorSpec) -> Actions:

@@ -17,13 +17,13 @@ logger = logging.getLogger(__name__)
 SMOOTHING = 0.25  # the weight of the previous value, at each request of a game
 
 
-class Standing(NamedTuple):
+class TrainingProgress(NamedTuple):
     progress: float
     rating: float | None
 
 
 @dataclass
-class Place:
+class LessonState:
     lesson: int = 0
     smoothed: float | None = None
 
@@ -31,7 +31,7 @@ class Place:
 class Curriculum:
     def __init__(self, parameters: Mapping[str, ParameterSettings]) -> None:
         self.lessons = {name: parameter.curriculum for name, parameter in parameters.items()}
-        self.places = {name: Place() for name in parameters}
+        self.states = {name: LessonState() for name in parameters}
         self.changes = 0  # workers stamp episodes with it
         self.criteria = [
             c for each in self.lessons.values() for lesson in each[:-1] if (c := lesson.completion_criteria)
@@ -42,13 +42,13 @@ class Curriculum:
         self.samples: dict[tuple[str, str], deque[float]] = {}
 
     def current(self, name: str) -> Lesson:
-        return self.lessons[name][self.places[name].lesson]
+        return self.lessons[name][self.states[name].lesson]
 
     def samplers(self) -> dict[str, Sampler]:
         return {name: self.current(name).value.to_sampler() for name in self.lessons}
 
     def gauges(self) -> dict[str, float]:
-        return {tags.LESSON_PREFIX + name: place.lesson for name, place in self.places.items()}
+        return {tags.LESSON_PREFIX + name: state.lesson for name, state in self.states.items()}
 
     def announce(self, names: Iterable[str]) -> None:
         for name in names:
@@ -71,40 +71,42 @@ class Curriculum:
                     if name in wanted:
                         self._samples(behavior, f"statistic {name}").append(value)
 
-    def advance(self, standings: Mapping[str, Standing], requests: int) -> list[CompletionCriteria]:
+    def advance(self, progress: Mapping[str, TrainingProgress], requests: int) -> list[CompletionCriteria]:
         """Move on each parameter whose lesson is complete, and return the criteria that were met."""
-        met = {}
-        for name, place in self.places.items():
+        passed = {}
+        for name, state in self.states.items():
             criteria = self.current(name).completion_criteria
-            if criteria and place.lesson + 1 < len(self.lessons[name]) and criteria.behavior in standings:
-                measure = self._measure(criteria, place, standings[criteria.behavior], requests)
+            if criteria and state.lesson + 1 < len(self.lessons[name]) and criteria.behavior in progress:
+                measure = self._measure(criteria, state, progress[criteria.behavior], requests)
                 if measure is not None and measure > criteria.threshold:
-                    met[name] = criteria
-                    self.places[name] = Place(place.lesson + 1)
-        if met:
+                    passed[name] = criteria
+                    self.states[name] = LessonState(state.lesson + 1)
+        if passed:
             self.changes += 1
             self.samples.clear()
-            self.announce(met)
-        return list(met.values())
+            self.announce(passed)
+        return list(passed.values())
 
-    def _measure(self, criteria: CompletionCriteria, place: Place, standing: Standing, requests: int) -> float | None:
+    def _measure(
+        self, criteria: CompletionCriteria, state: LessonState, progress: TrainingProgress, requests: int
+    ) -> float | None:
         key = {"group_reward": "group_reward", "statistic": f"statistic {criteria.statistic}"}.get(criteria.measure)
         samples = self._samples(criteria.behavior, key or "reward")
         if len(samples) < criteria.min_lesson_length:
             return None
         if criteria.measure in ("progress", "elo"):
-            return standing.progress if criteria.measure == "progress" else standing.rating
+            return progress.progress if criteria.measure == "progress" else progress.rating
         if not samples:
             return None
         mean = fmean(samples)
         weight = SMOOTHING**requests if criteria.signal_smoothing else 0.0
-        place.smoothed = mean if place.smoothed is None else weight * place.smoothed + (1 - weight) * mean
-        return place.smoothed
+        state.smoothed = mean if state.smoothed is None else weight * state.smoothed + (1 - weight) * mean
+        return state.smoothed
 
     def _samples(self, behavior: str, key: str) -> deque[float]:
         return self.samples.setdefault((behavior, key), deque(maxlen=self.kept[behavior]))
 
-    def warn_of_strangers(self, behaviors: Iterable[str], statistics: Iterable[str]) -> None:
+    def warn_of_unknown_names(self, behaviors: Iterable[str], statistics: Iterable[str]) -> None:
         """Name what a lesson waits for and the game has not shown."""
         for kind, known in ("behavior", set(behaviors)), ("statistic", set(statistics)):
             for name in sorted({getattr(criteria, kind) for criteria in self.criteria} - known - {None}):
@@ -113,13 +115,15 @@ class Curriculum:
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "lessons": {name: asdict(place) for name, place in self.places.items()},
+            "lessons": {name: asdict(state) for name, state in self.states.items()},
             "lesson_samples": [[*key, list(samples)] for key, samples in self.samples.items()],
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        for name, place in state["lessons"].items():
-            if name in self.places:
-                self.places[name] = Place(min(place["lesson"], len(self.lessons[name]) - 1), place.get("smoothed"))
+        for name, saved in state["lessons"].items():
+            if name in self.states:
+                self.states[name] = LessonState(
+                    min(saved["lesson"], len(self.lessons[name]) - 1), saved.get("smoothed")
+                )
         for behavior, key, samples in state.get("lesson_samples", []):
             self._samples(behavior, key).extend(samples)

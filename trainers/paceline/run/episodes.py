@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from paceline.algorithms.experience import Experience
-from paceline.rollout.messages import NO_LESSON, Chunk
+from paceline.rollout.messages import NO_LESSON, TrajectoryBatch
 
 
 class Episode(NamedTuple):
@@ -20,19 +20,19 @@ class Episode(NamedTuple):
     signal_rewards: list[float]
 
 
-class Tally:
+class EpisodeTracker:
     def __init__(self) -> None:
         self.open: dict[Hashable, np.ndarray] = {}
 
-    def add(self, chunk: Chunk, experience: Experience) -> Iterator[tuple[int, Episode | None]]:
+    def add(self, batch: TrajectoryBatch, experience: Experience) -> Iterator[tuple[int, Episode | None]]:
         """Each trajectory's steps, with the episode that it completes."""
-        outline, columns = chunk.outline, chunk.columns
+        info, columns = batch.info, batch.columns
         signals = np.add.reduceat(experience.rewards.numpy().astype(np.float64), experience.starts)
-        own, shared = chunk.totals(columns["rewards"]), chunk.totals(columns["group_rewards"])
-        closing = experience.starts + outline.lengths
+        own, shared = batch.totals(columns["rewards"]), batch.totals(columns["group_rewards"])
+        closing = experience.starts + info.lengths
         results = (np.sign(columns["rewards"][closing] + columns["group_rewards"][closing]) + 1) / 2
-        sums = np.column_stack([outline.lengths, own, shared, signals])
-        entries = zip(experience.agents, sums, results.tolist(), *(column.tolist() for column in outline))
+        sums = np.column_stack([info.lengths, own, shared, signals])
+        entries = zip(experience.agents, sums, results.tolist(), *(column.tolist() for column in info))
         for agent, total, result, length, _, first, last, terminal, with_group, lesson, match in entries:
             if not first:
                 total = total + self.open.pop(agent, 0)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from paceline.export.models import unity_model
-from paceline.inference.evaluation_job import Trial, play_trial
+from paceline.inference.evaluation_job import EvaluationJob, run_evaluation
 from paceline.monitoring.statistics import Statistics
 from paceline.pools.pool import Pool
 from paceline.run.learner import Learner
@@ -23,7 +23,7 @@ from paceline_envs.options import EnvOptions
 logger = logging.getLogger(__name__)
 
 
-class Evaluator:
+class PeriodicEvaluator:
     def __init__(
         self,
         options: EnvOptions,
@@ -33,7 +33,7 @@ class Evaluator:
         stopping: threading.Event,
         pool: Pool | None = None,
     ) -> None:
-        self.play = getattr(pool, "play_trial", play_trial)  # a cluster's game may exist on its machines only
+        self.play = getattr(pool, "run_evaluation", run_evaluation)  # a cluster's game may exist on its machines only
         self.options = dataclasses.replace(options, port=0)
         self.folder, self.checkpoints, self.statistics, self.stopping = folder, checkpoints, statistics, stopping
         self.executor = ThreadPoolExecutor(1, thread_name_prefix="evaluation")
@@ -49,10 +49,10 @@ class Evaluator:
             return
         models = {each.name: unity_model(each.algorithm.actor) for each in learners.values()}
         parameters = parameters | {key: value.to_sampler() for key, value in settings.environment_parameters.items()}
-        trial = Trial(self.options, name, models, parameters, settings.episodes, settings.deterministic)
+        job = EvaluationJob(self.options, name, models, parameters, settings.episodes, settings.deterministic)
         with suppress(FloatingPointError):  # saving reports it
             kept = snapshot(state)
-            self.running[name] = self.executor.submit(self.play, trial, self.stopping.is_set), kept, models[name]
+            self.running[name] = self.executor.submit(self.play, job, self.stopping.is_set), kept, models[name]
 
     def collect(self, wait: bool = False) -> None:
         for name, (future, state, model) in list(self.running.items()):

@@ -10,7 +10,15 @@ from pathlib import Path
 import attrs
 
 from paceline.pools.pool import Pool, WorkerLost
-from paceline.rollout.messages import Brief, Ended, Orders, Plan, Report, Role, Seat
+from paceline.rollout.messages import (
+    BehaviorTeam,
+    PolicyAssignment,
+    RolloutSettings,
+    WorkerCommand,
+    WorkerExit,
+    WorkerReport,
+    WorkerSettings,
+)
 from paceline.settings import RunSettings
 from paceline_envs.env import Sampler
 from paceline_envs.errors import EnvAbsent, EnvSilent, EnvStopped, PacelineError
@@ -42,11 +50,11 @@ def env_options(settings: RunSettings, index: int, logs: Path) -> EnvOptions:
 
 
 @dataclass(frozen=True)
-class Directions:
+class DesiredState:
     """How the run wants the game played now. Each worker is sent the part that is news to it."""
 
-    brief: Callable[[str], Brief]
-    role: Callable[[Seat], Role]
+    rollout: Callable[[str], RolloutSettings]
+    assignment: Callable[[BehaviorTeam], PolicyAssignment]
     parameters: Mapping[str, Sampler]
     lesson: int
     match: int
@@ -54,10 +62,10 @@ class Directions:
 
 
 @dataclass
-class Told:
-    seats: list[Seat] = field(default_factory=list)
-    briefs: dict[str, Brief] = field(default_factory=dict)
-    roles: dict[Seat, tuple[int, bool]] = field(default_factory=dict)
+class WorkerState:
+    teams: list[BehaviorTeam] = field(default_factory=list)
+    rollout_settings: dict[str, RolloutSettings] = field(default_factory=dict)
+    assignments: dict[BehaviorTeam, tuple[int, bool]] = field(default_factory=dict)
     lesson: int | None = None
     resets: int | None = None
 
@@ -66,28 +74,30 @@ class Fleet:
     def __init__(self, pool: Pool, settings: RunSettings, logs: Path, repeatable: bool) -> None:
         self.pool, self.settings, self.repeatable = pool, settings.env_settings, repeatable
         count = worker_count(settings)
-        self.plans = [Plan(env_options(settings, index, logs), repeatable, settings.debug) for index in range(count)]
-        self.told = [Told() for _ in self.plans]
-        self.restarts: list[list[float]] = [[] for _ in self.plans]
+        self.worker_settings = [
+            WorkerSettings(env_options(settings, index, logs), repeatable, settings.debug) for index in range(count)
+        ]
+        self.sent = [WorkerState() for _ in self.worker_settings]
+        self.restarts: list[list[float]] = [[] for _ in self.worker_settings]
         self.last_left: float | None = None
         self.specs: dict[str, BehaviorSpec] = {}
-        for index, plan in enumerate(self.plans):
-            pool.start(index, plan)
+        for index, worker_settings in enumerate(self.worker_settings):
+            pool.start(index, worker_settings)
 
     @property
     def by_hand(self) -> bool:
         """The user starts the games, as with the Editor."""
         return self.settings.env_path is None
 
-    def receive(self, timeout: float) -> tuple[int, Report | Ended] | None:
+    def receive(self, timeout: float) -> tuple[int, WorkerReport | WorkerExit] | None:
         try:
-            index, message = self.pool.mail.get(timeout=timeout)
+            index, message = self.pool.inbox.get(timeout=timeout)
         except queue.Empty:
             return None
-        if isinstance(message, Report):
-            for seat, spec in message.met.items():
-                self._check_spec(seat.behavior, spec)
-            self.told[index].seats += message.met
+        if isinstance(message, WorkerReport):
+            for team, spec in message.new_teams.items():
+                self._check_spec(team.behavior, spec)
+            self.sent[index].teams += message.new_teams
         return index, message
 
     def _check_spec(self, behavior: str, spec: BehaviorSpec) -> None:
@@ -99,24 +109,27 @@ class Fleet:
                 "the same and use --resume, or give the changed agents another Behavior Name or --run-id."
             )
 
-    def direct(self, index: int, directions: Directions) -> None:
-        """Send a worker its opening orders, or answer its oldest report."""
-        told, orders = self.told[index], Orders(lesson=directions.lesson, match=directions.match)
-        for seat in told.seats:
-            brief, role = directions.brief(seat.behavior), directions.role(seat)
-            if told.briefs.get(seat.behavior) != brief:
-                told.briefs[seat.behavior] = orders.briefs[seat.behavior] = brief
-            if told.roles.get(seat) != (role.policy.version, role.recorded):
-                told.roles[seat], orders.roles[seat] = (role.policy.version, role.recorded), role
-        if told.lesson != directions.lesson:
-            orders.parameters = directions.parameters
-        orders.reset = told.resets not in (None, directions.resets)
-        told.lesson, told.resets = directions.lesson, directions.resets
-        self.pool.send(index, orders)
+    def command(self, index: int, desired: DesiredState) -> None:
+        """Send a worker its first command, or answer its oldest report."""
+        sent, command = self.sent[index], WorkerCommand(lesson=desired.lesson, match=desired.match)
+        for team in sent.teams:
+            rollout, assignment = desired.rollout(team.behavior), desired.assignment(team)
+            if sent.rollout_settings.get(team.behavior) != rollout:
+                sent.rollout_settings[team.behavior] = command.rollout_settings[team.behavior] = rollout
+            if sent.assignments.get(team) != (assignment.policy.version, assignment.recorded):
+                sent.assignments[team], command.assignments[team] = (
+                    (assignment.policy.version, assignment.recorded),
+                    assignment,
+                )
+        if sent.lesson != desired.lesson:
+            command.parameters = desired.parameters
+        command.reset = sent.resets not in (None, desired.resets)
+        sent.lesson, sent.resets = desired.lesson, desired.resets
+        self.pool.send(index, command)
 
-    def recover(self, index: int, ended: Ended) -> bool:
-        """Restart a worker, which then needs opening orders. Returns False if the run should end quietly instead."""
-        error, self.told[index] = ended.error, Told()
+    def recover(self, index: int, ended: WorkerExit) -> bool:
+        """Restart a worker, which then needs a first command. Returns False if the run should end quietly instead."""
+        error, self.sent[index] = ended.error, WorkerState()
         if isinstance(error, str):
             raise RuntimeError(f"Worker {index} failed:\n{error}")
         if isinstance(error, EnvAbsent):
@@ -129,11 +142,11 @@ class Fleet:
         else:  # the limits also keep a worker that cannot start from being started for ever
             carry_on = self._may_restart(index, error)
         if carry_on:
-            self.pool.start(index, self.plans[index])
+            self.pool.start(index, self.worker_settings[index])
         return carry_on
 
     def _worth_waiting(self, error: EnvAbsent) -> bool:
-        if any(told.seats for told in self.told):
+        if any(sent.teams for sent in self.sent):
             return True
         if self.last_left is None:
             raise error

@@ -46,9 +46,9 @@ def train(settings: RunSettings, writers: Iterable[object] = (), owns_process: b
             from paceline.acceleration.device import check_numpy
 
             check_numpy()
-            from paceline.run.loop import Run
+            from paceline.run.loop import TrainingRun
 
-        return Run(settings, folder, fleet, stopping, writers).train()
+        return TrainingRun(settings, folder, fleet, stopping, writers).train()
 
 
 @contextmanager

@@ -16,8 +16,8 @@ from paceline.algorithms.sac import SAC
 from paceline.export.models import acting_model
 from paceline.monitoring import tags
 from paceline.monitoring.statistics import Statistics
-from paceline.rollout.messages import Chunk, Policy
-from paceline.run.episodes import Episode, Tally
+from paceline.rollout.messages import PublishedPolicy, TrajectoryBatch
+from paceline.run.episodes import Episode, EpisodeTracker
 from paceline.settings.plugins import load_plugin
 from paceline_envs.env import Aggregation
 
@@ -46,12 +46,12 @@ class Learner:
         self.name, self.algorithm, self.settings = name, algorithm, algorithm.settings
         self.statistics, self.versions, self.inference = statistics, versions, inference
         self.step = 0
-        self.tally = Tally()
+        self.episode_tracker = EpisodeTracker()
         self.recent_rewards: deque[float] = deque(maxlen=100)
         self.gauges: dict[str, float] = {}  # written with every summary
         self.grouped = False
         self.skipped = 0
-        self._policy: Policy | None = None
+        self._policy: PublishedPolicy | None = None
         self._last_summary: tuple[int, float] | None = None
 
     @property
@@ -59,9 +59,9 @@ class Learner:
         return not self.inference and self.step <= self.settings.max_steps
 
     @property
-    def policy(self) -> Policy:
+    def policy(self) -> PublishedPolicy:
         if self._policy is None:
-            self._policy = Policy(next(self.versions), acting_model(self.algorithm.actor))
+            self._policy = PublishedPolicy(next(self.versions), acting_model(self.algorithm.actor))
             self._last_summary = self._last_summary or (self.step, time.perf_counter())
         return self._policy
 
@@ -75,15 +75,15 @@ class Learner:
         for tag, value in gauges.items():
             self.statistics.add(self.name, tag, value, Aggregation.MOST_RECENT)
 
-    def learn(self, chunk: Chunk, worker: int) -> list[Episode]:
-        """Take in a chunk, and return the episodes that it completes."""
-        training, source = self.training, (worker, chunk.seat.team)
+    def learn(self, batch: TrajectoryBatch, worker: int) -> list[Episode]:
+        """Take in a batch of trajectories, and return the episodes that it completes."""
+        training, source = self.training, (worker, batch.team.team_id)
         self.algorithm.tuning.apply()
-        experience = self.algorithm.digest(chunk, source, training)
-        self._watch_inputs(chunk)
+        experience = self.algorithm.process_trajectories(batch, source, training)
+        self._watch_inputs(batch)
         episodes: list[Episode] = []
         recorded = 0
-        for steps, episode in self.tally.add(chunk, experience):
+        for steps, episode in self.episode_tracker.add(batch, experience):
             while self.passes(self.settings.summary_freq, steps):
                 self._record(episodes[recorded:])
                 recorded, due = len(episodes), self.settings.summary_freq - self.step % self.settings.summary_freq
@@ -119,10 +119,10 @@ class Learner:
                 self.settings.trainer_type,
             )
 
-    def _watch_inputs(self, chunk: Chunk) -> None:
+    def _watch_inputs(self, batch: TrajectoryBatch) -> None:
         if not self.settings.network_settings.normalize:
             sensors = enumerate(self.algorithm.spec.sensors)
-            vectors = [chunk.columns[f"obs_{index}"] for index, sensor in sensors if sensor.kind == "vector"]
+            vectors = [batch.columns[f"obs_{index}"] for index, sensor in sensors if sensor.kind == "vector"]
             if sizes := [np.abs(values).max() for values in vectors if values.size]:
                 self.statistics.add(self.name, tags.LARGEST_INPUT, float(max(sizes)))
 

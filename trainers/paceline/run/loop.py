@@ -16,9 +16,9 @@ from paceline.monitoring.advice import where_time_went
 from paceline.monitoring.statistics import Statistics
 from paceline.monitoring.timers import Timers
 from paceline.monitoring.writers import default_writers
-from paceline.rollout.messages import Ended, Report
+from paceline.rollout.messages import WorkerExit, WorkerReport
 from paceline.run.episodes import Episode
-from paceline.run.evaluation import Evaluator
+from paceline.run.evaluation import PeriodicEvaluator
 from paceline.run.fleet import Fleet, env_options
 from paceline.run.learner import Learner
 from paceline.run.roster import Roster
@@ -33,7 +33,7 @@ GLANCE_SECONDS = 0.2  # on Windows a wait cannot be interrupted, so signals are 
 SETTLED_REQUESTS = 2000  # by now a game has usually shown all its behaviours and statistics
 
 
-class Run:
+class TrainingRun:
     def __init__(
         self,
         settings: RunSettings,
@@ -52,9 +52,11 @@ class Run:
                 writer.stopping = stopping
         self.statistics = Statistics([*default_writers(settings, folder, self.timers), *writers])
         self.roster = roster = Roster(settings, folder, fleet, self.statistics, self.timers, stopping)
-        self.learners, self.curriculum, self.league = roster.learners, roster.curriculum, roster.league
-        options = env_options(settings, len(fleet.plans), folder.logs)
-        self.evaluator = Evaluator(options, folder, self.roster.checkpoints, self.statistics, stopping, fleet.pool)
+        self.learners, self.curriculum, self.self_play = roster.learners, roster.curriculum, roster.self_play
+        options = env_options(settings, len(fleet.worker_settings), folder.logs)
+        self.evaluator = PeriodicEvaluator(
+            options, folder, self.roster.checkpoints, self.statistics, stopping, fleet.pool
+        )
         self.requests = 0
         self.game_statistics: set[str] = set()
         self.worker_seconds = [0.0, 0.0, 0.0]  # in the game, acting, waiting for the learner
@@ -83,45 +85,45 @@ class Run:
         return {name: self.folder.model_path(name) for name in self.learners}
 
     def _play(self) -> None:
-        for index in range(len(self.fleet.plans)):
-            self.fleet.direct(index, self.roster.directions())
+        for index in range(len(self.fleet.worker_settings)):
+            self.fleet.command(index, self.roster.desired())
         while not self.stopping.is_set() and not self.roster.finished():
             with self.timers("wait_for_workers"):
-                mail = self.fleet.receive(GLANCE_SECONDS)
+                inbox = self.fleet.receive(GLANCE_SECONDS)
             self.evaluator.collect()
-            if mail is None:
+            if inbox is None:
                 continue
-            index, message = mail
-            if isinstance(message, Ended):
+            index, message = inbox
+            if isinstance(message, WorkerExit):
                 if self.fleet.by_hand and isinstance(message.error, EnvStopped):
                     self.roster.save(self.learners.values(), final=True)
                 if self.stopping.is_set() or not self.fleet.recover(index, message):
                     return
             else:
-                self._hear(index, message)
+                self._on_message(index, message)
             with self.timers("publish_policies"):
-                self.fleet.direct(index, self.roster.directions())
+                self.fleet.command(index, self.roster.desired())
 
-    def _hear(self, index: int, report: Report) -> None:
-        for seat, spec in sorted(report.met.items()):
-            self.roster.meet(seat, spec)
+    def _on_message(self, index: int, report: WorkerReport) -> None:
+        for team, spec in sorted(report.new_teams.items()):
+            self.roster.meet(team, spec)
         self._record(index, report)
         episodes: dict[str, list[Episode]] = defaultdict(list)
-        for chunk in report.chunks:
-            learner = self.learners[chunk.seat.behavior]
-            if learner.training and learner.passes(learner.settings.checkpoint_interval, chunk.steps):
+        for batch in report.batches:
+            learner = self.learners[batch.team.behavior]
+            if learner.training and learner.passes(learner.settings.checkpoint_interval, batch.steps):
                 self.roster.save([learner])
             evaluation = learner.settings.evaluation if learner.training else None
-            evaluation_due = evaluation and learner.passes(evaluation.interval, chunk.steps)
+            evaluation_due = evaluation and learner.passes(evaluation.interval, batch.steps)
             with self.timers("learn"):
-                ended = learner.learn(chunk, index)
+                ended = learner.learn(batch, index)
             episodes[learner.name] += ended
             self._rate(learner, ended)
             if evaluation_due and learner.training:
                 self._evaluate(learner)
-        team_changed = self.league.advance(report.opponent_steps)
+        team_changed = self.self_play.advance(report.opponent_steps)
         self.curriculum.observe(episodes, report.statistics, report.lesson)
-        passed = self.curriculum.advance(self.roster.standings(), report.requests) if self.curriculum.criteria else []
+        passed = self.curriculum.advance(self.roster.progress(), report.requests) if self.curriculum.criteria else []
         self.roster.resets += team_changed or any(criteria.require_reset for criteria in passed)
         if passed:
             for learner in self.learners.values():
@@ -129,7 +131,7 @@ class Run:
             self.roster.save(self.learners.values())
             self.roster.checkpoints.wait()  # no game may be in a lesson that a resumed run would not know of
 
-    def _record(self, index: int, report: Report) -> None:
+    def _record(self, index: int, report: WorkerReport) -> None:
         spent = report.game_seconds, report.acting_seconds, report.waiting_seconds
         for place, (name, seconds) in enumerate(zip(("game", "acting", "waiting_for_learner"), spent)):
             self.timers.add(("workers", name), seconds, report.requests, parallel=True)
@@ -146,12 +148,14 @@ class Run:
             self.requests += report.requests
             self.game_statistics.update(statistic.name for statistic in report.statistics)
             if self.requests >= SETTLED_REQUESTS:
-                self.curriculum.warn_of_strangers(self.learners, self.game_statistics)
+                self.curriculum.warn_of_unknown_names(self.learners, self.game_statistics)
 
     def _rate(self, learner: Learner, episodes: list[Episode]) -> None:
-        if learner.name in self.league.benches:
+        if learner.name in self.self_play.pools:
             decided = [(episode.match, episode.result) for episode in episodes if episode.result is not None]
-            self.statistics.add(learner.name, tags.RATING, [self.league.rate(learner.name, *game) for game in decided])
+            self.statistics.add(
+                learner.name, tags.RATING, [self.self_play.rate(learner.name, *game) for game in decided]
+            )
 
     def _evaluate(self, learner: Learner) -> None:
         if learner.settings.evaluation and not self.fleet.by_hand:

@@ -17,11 +17,11 @@ from paceline.export.models import unity_model
 from paceline.monitoring.statistics import Statistics
 from paceline.monitoring.timers import Timers
 from paceline.networks.body import has_images
-from paceline.rollout.messages import Brief, Pace, Role, Seat
-from paceline.run.curriculum import Curriculum, Standing
-from paceline.run.fleet import Directions, Fleet
+from paceline.rollout.messages import BehaviorTeam, Pace, PolicyAssignment, RolloutSettings
+from paceline.run.curriculum import Curriculum, TrainingProgress
+from paceline.run.fleet import DesiredState, Fleet
 from paceline.run.learner import Learner, algorithm_class, as_ours
-from paceline.run.self_play import Bench, League
+from paceline.run.self_play import OpponentPool, SelfPlay
 from paceline.settings import RunSettings
 from paceline.storage.archive import read_checkpoint
 from paceline.storage.checkpoints import Checkpoints, initial_checkpoint
@@ -47,10 +47,10 @@ class Roster:
         self.settings, self.folder, self.fleet = settings, folder, fleet
         self.statistics, self.timers, self.stopping = statistics, timers, stopping
         self.checkpoints = Checkpoints(folder)
-        self.curriculum, self.league = Curriculum(settings.environment_parameters), League()
+        self.curriculum, self.self_play = Curriculum(settings.environment_parameters), SelfPlay()
         self.learners: dict[str, Learner] = {}
-        self.briefs: dict[str, Brief] = {}
-        self.seats: set[Seat] = set()
+        self.rollout_settings: dict[str, RolloutSettings] = {}
+        self.teams: set[BehaviorTeam] = set()
         self.versions = itertools.count()
         self.resets = 0
         if settings.checkpoint_settings.resume:
@@ -60,42 +60,44 @@ class Roster:
         inference = self.settings.checkpoint_settings.inference
         return bool(self.learners) and not inference and not any(each.training for each in self.learners.values())
 
-    def meet(self, seat: Seat, spec: BehaviorSpec) -> None:
-        if seat in self.seats:
+    def meet(self, team: BehaviorTeam, spec: BehaviorSpec) -> None:
+        if team in self.teams:
             return
-        self.seats.add(seat)
-        if seat.behavior not in self.learners:
+        self.teams.add(team)
+        if team.behavior not in self.learners:
             with self.timers("build_networks"):
-                self._build(seat.behavior, spec)
-        if seat.behavior in self.league.benches:
-            self.league.join(seat)
-        self.briefs[seat.behavior] = self._brief(self.learners[seat.behavior])
+                self._build(team.behavior, spec)
+        if team.behavior in self.self_play.pools:
+            self.self_play.join(team)
+        self.rollout_settings[team.behavior] = self._rollout_settings(self.learners[team.behavior])
 
-    def directions(self) -> Directions:
-        def role(seat: Seat) -> Role:
-            if seat.behavior in self.league.benches:
-                return self.league.role(seat)
-            return Role(self.learners[seat.behavior].policy)
+    def desired(self) -> DesiredState:
+        def assignment(team: BehaviorTeam) -> PolicyAssignment:
+            if team.behavior in self.self_play.pools:
+                return self.self_play.assignment(team)
+            return PolicyAssignment(self.learners[team.behavior].policy)
 
         lesson, parameters = self.curriculum.changes, self.curriculum.samplers()
-        return Directions(self.briefs.__getitem__, role, parameters, lesson, self.league.match, self.resets)
+        return DesiredState(
+            self.rollout_settings.__getitem__, assignment, parameters, lesson, self.self_play.match, self.resets
+        )
 
-    def standings(self) -> dict[str, Standing]:
-        ratings = {name: bench.rating.value for name, bench in self.league.benches.items()}
+    def progress(self) -> dict[str, TrainingProgress]:
+        ratings = {name: opponent_pool.rating.value for name, opponent_pool in self.self_play.pools.items()}
         return {
-            name: Standing(learner.step / max(1, learner.settings.max_steps), ratings.get(name))
+            name: TrainingProgress(learner.step / max(1, learner.settings.max_steps), ratings.get(name))
             for name, learner in self.learners.items()
         }
 
     def state(self, learner: Learner) -> dict[str, Any]:
-        bench = self.league.benches.get(learner.name)
-        run = self.curriculum.state_dict() | self.league.state_dict()
-        return learner.state_dict() | {"self_play": bench and bench.state_dict(), "run": run}
+        opponent_pool = self.self_play.pools.get(learner.name)
+        run = self.curriculum.state_dict() | self.self_play.state_dict()
+        return learner.state_dict() | {"self_play": opponent_pool and opponent_pool.state_dict(), "run": run}
 
     def save(self, learners: Iterable[Learner], final: bool = False) -> None:
         names = {learner.name for learner in learners}
-        if names & self.league.benches.keys():  # their ratings only make sense together
-            names |= self.league.benches.keys()
+        if names & self.self_play.pools.keys():  # their ratings only make sense together
+            names |= self.self_play.pools.keys()
         for name in [] if self.settings.checkpoint_settings.inference else sorted(names):
             learner = self.learners[name]
             with self.timers("save_checkpoints"):
@@ -120,7 +122,7 @@ class Roster:
         if state is not None:
             settings = with_stored_critics(settings, state, name)
             warn_of_dimmed_grids(spec, state, name)
-        local_workers = 0 if self.settings.env_settings.ray else len(self.fleet.plans)
+        local_workers = 0 if self.settings.env_settings.ray else len(self.fleet.worker_settings)
         tuning = choose_tuning(self.settings.torch_settings, spec, settings, local_workers)
         tuning.apply()
         algorithm = algorithm_class(settings.trainer_type)(spec, settings, tuning)
@@ -128,9 +130,9 @@ class Roster:
         learner = Learner(name, algorithm, self.statistics, self.versions, start.inference)
         state = self._load(learner, state, donor)
         if settings.self_play:
-            self.league.benches[name] = Bench(learner)
+            self.self_play.pools[name] = OpponentPool(learner)
             if state and state.get("self_play"):
-                self.league.benches[name].load_state_dict(state["self_play"])
+                self.self_play.pools[name].load_state_dict(state["self_play"])
         if settings.evaluation and self.fleet.by_hand:
             logger.warning("%s is not evaluated: that needs a second copy of the game, so a build (--env).", name)
         self.learners[name] = learner
@@ -159,10 +161,10 @@ class Roster:
             logger.warning("%s plays with random weights. Add --resume or --initialize-from to load some.", name)
         return state
 
-    def _brief(self, learner: Learner) -> Brief:
+    def _rollout_settings(self, learner: Learner) -> RolloutSettings:
         """The algorithm's pace, shared out among the workers. Opponents' decisions come on top."""
-        algorithm, settings, workers = learner.algorithm, learner.settings, len(self.fleet.plans)
-        teams = sum(seat.behavior == learner.name for seat in self.league.seats) or 1
+        algorithm, settings, workers = learner.algorithm, learner.settings, len(self.fleet.worker_settings)
+        teams = sum(team.behavior == learner.name for team in self.self_play.teams) or 1
         whole = algorithm.pace(self.fleet.repeatable)
         report_every, lag = (max(1, count * teams // workers) for count in (whole.report_every, whole.lag))
         # Many workers would otherwise flood the learner with tiny reports.
@@ -173,7 +175,7 @@ class Roster:
         threads = (
             max(1, min(4, available_cores() // (2 * workers))) if heavy and not self.settings.env_settings.ray else 1
         )
-        return Brief(pace, settings.time_horizon, algorithm.with_mates, network.deterministic, threads)
+        return RolloutSettings(pace, settings.time_horizon, algorithm.with_mates, network.deterministic, threads)
 
     def _resume_lessons_and_turn(self) -> None:
         state = self.checkpoints.load_run_state()
@@ -183,4 +185,4 @@ class Roster:
             lessons = upstream_lessons(self.folder.path)
             state = {"lessons": {name: {"lesson": lesson} for name, lesson in lessons.items()}}
         self.curriculum.load_state_dict(state)
-        self.league.load_state_dict(state)
+        self.self_play.load_state_dict(state)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from paceline.export.models import acting_model
-from paceline.rollout.messages import Policy, Role, Seat
+from paceline.rollout.messages import BehaviorTeam, PolicyAssignment, PublishedPolicy
 from paceline.run.learner import Learner
 
 MATCHES_KEPT = 1000  # far more than can pass while a result is on its way
@@ -24,10 +24,10 @@ class Rating:
 class Snapshot:
     weights: dict[str, Tensor]
     rating: Rating  # a snapshot of the latest weights shares the learner's
-    policy: Policy | None = None
+    policy: PublishedPolicy | None = None
 
 
-class Bench:
+class OpponentPool:
     """One behaviour's snapshots and counters."""
 
     def __init__(self, learner: Learner) -> None:
@@ -53,11 +53,11 @@ class Bench:
             return self.snapshot(self.rating)
         return self.ring[int(torch.randint(len(self.ring), ()))]
 
-    def policy_of(self, snapshot: Snapshot) -> Policy:
+    def policy_of(self, snapshot: Snapshot) -> PublishedPolicy:
         if snapshot.policy is None:
             actor = copy.deepcopy(self.learner.algorithm.actor)
             actor.load_state_dict(snapshot.weights)
-            snapshot.policy = Policy(next(self.learner.versions), acting_model(actor))
+            snapshot.policy = PublishedPolicy(next(self.learner.versions), acting_model(actor))
         return snapshot.policy
 
     def state_dict(self) -> dict[str, Any]:
@@ -88,70 +88,70 @@ class Bench:
         self.saved_at, self.turn_began_at, self.opponent_steps = state["counters"]
 
 
-class League:
+class SelfPlay:
     """Whose turn it is, across all self-play behaviours, and who plays against whom."""
 
     def __init__(self) -> None:
-        self.benches: dict[str, Bench] = {}
-        self.seats: list[Seat] = []
+        self.pools: dict[str, OpponentPool] = {}
+        self.teams: list[BehaviorTeam] = []
         self.learning_team: int | None = None
         self.match = 0  # workers stamp episodes with it
         self.opposition: dict[int, list[Rating]] = {}  # by match
 
-    def join(self, seat: Seat) -> None:
-        if seat in self.seats:
+    def join(self, team: BehaviorTeam) -> None:
+        if team in self.teams:
             return
-        self.seats.append(seat)
+        self.teams.append(team)
         if self.learning_team is None:
-            self.learning_team = seat.team
-        bench = self.benches[seat.behavior]
-        if seat.team != self.learning_team and seat.team not in bench.opponents:
-            bench.opponents[seat.team] = bench.snapshot(bench.rating)
+            self.learning_team = team.team_id
+        pool = self.pools[team.behavior]
+        if team.team_id != self.learning_team and team.team_id not in pool.opponents:
+            pool.opponents[team.team_id] = pool.snapshot(pool.rating)
         self._begin_match()
 
-    def role(self, seat: Seat) -> Role:
-        bench = self.benches[seat.behavior]
-        if seat.team == self.learning_team:
-            return Role(bench.learner.policy)
-        return Role(bench.policy_of(bench.opponents[seat.team]), recorded=False)
+    def assignment(self, team: BehaviorTeam) -> PolicyAssignment:
+        pool = self.pools[team.behavior]
+        if team.team_id == self.learning_team:
+            return PolicyAssignment(pool.learner.policy)
+        return PolicyAssignment(pool.policy_of(pool.opponents[team.team_id]), recorded=False)
 
     def rate(self, behavior: str, match: int, result: float) -> float:
         """Move the learner's rating and those of the snapshots that it played, with K = 1."""
-        rating, opponents = self.benches[behavior].rating, self.opposition.get(match, [])
+        rating, opponents = self.pools[behavior].rating, self.opposition.get(match, [])
         for opponent in opponents:
             change = (result - 1 / (1 + 10 ** ((opponent.value - rating.value) / 400))) / len(opponents)
             rating.value += change
             opponent.value -= change
         return rating.value
 
-    def advance(self, opponent_steps: Mapping[Seat, int]) -> bool:
+    def advance(self, opponent_steps: Mapping[BehaviorTeam, int]) -> bool:
         """Save, swap and change team as they fall due. Returns whether the team changed."""
-        for seat, steps in opponent_steps.items():
-            self.benches[seat.behavior].opponent_steps += steps
-        for bench in self.benches.values():
-            bench.save_if_due()
-        teams = sorted({seat.team for seat in self.seats})
-        learning = [self.benches[seat.behavior] for seat in self.seats if seat.team == self.learning_team]
+        for team, steps in opponent_steps.items():
+            self.pools[team.behavior].opponent_steps += steps
+        for pool in self.pools.values():
+            pool.save_if_due()
+        teams = sorted({team.team_id for team in self.teams})
+        learning = [self.pools[team.behavior] for team in self.teams if team.team_id == self.learning_team]
         turn_over = any(each.learner.step - each.turn_began_at > each.settings.team_change for each in learning)
-        due = [bench for bench in self.benches.values() if bench.opponent_steps > bench.settings.swap_steps]
+        due = [pool for pool in self.pools.values() if pool.opponent_steps > pool.settings.swap_steps]
         # With no learner at all, a resumed run's learning team is no longer in the game.
         changed = (turn_over and len(teams) > 1) or bool(due and not learning)
         if changed:
             self.learning_team = next((team for team in teams if team > (self.learning_team or 0)), teams[0])
-            due = list(self.benches.values())
-            for bench in due:
-                bench.turn_began_at = bench.learner.step
-        for bench in due:
-            others = [team for name, team in self.seats if name == bench.learner.name and team != self.learning_team]
-            bench.opponents, bench.opponent_steps = {team: bench.pick() for team in others}, 0
+            due = list(self.pools.values())
+            for pool in due:
+                pool.turn_began_at = pool.learner.step
+        for pool in due:
+            others = [team for name, team in self.teams if name == pool.learner.name and team != self.learning_team]
+            pool.opponents, pool.opponent_steps = {team: pool.pick() for team in others}, 0
         if due:
             self._begin_match()
         return changed
 
     def _begin_match(self) -> None:
         self.match += 1
-        playing = [seat for seat in self.seats if seat.team != self.learning_team]
-        self.opposition[self.match] = [self.benches[name].opponents[team].rating for name, team in playing]
+        playing = [team for team in self.teams if team.team_id != self.learning_team]
+        self.opposition[self.match] = [self.pools[name].opponents[team].rating for name, team in playing]
         self.opposition.pop(self.match - MATCHES_KEPT, None)
 
     def state_dict(self) -> dict[str, Any]:

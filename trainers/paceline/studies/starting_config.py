@@ -6,15 +6,15 @@ from collections.abc import Mapping
 import yaml
 
 from paceline.settings.behavior import fitting_encoder
-from paceline.studies.survey import Sighting
+from paceline.studies.survey import BehaviorSurvey
 from paceline_envs.options import EnvOptions
 
 
-def starting_config(sightings: Mapping[str, Sighting], options: EnvOptions) -> str:
+def starting_config(surveys: Mapping[str, BehaviorSurvey], options: EnvOptions) -> str:
     lines = ["# `mlagents-learn THIS_FILE --check` shows every setting, with the defaults filled in.", "behaviors:"]
     # Behaviours with one team each are opponents too if their teams differ, as a striker and a goalie are.
-    lone_teams = {team for seen in sightings.values() if len(seen.teams) == 1 for team in seen.teams}
-    for name, seen in sorted(sightings.items()):
+    lone_teams = {team for seen in surveys.values() if len(seen.teams) == 1 for team in seen.teams}
+    for name, seen in sorted(surveys.items()):
         block = _behavior(seen, has_opponent=len(seen.teams) > 1 or len(lone_teams) > 1)
         lines += [f"  # {seen.spec.describe()}", f"  {_quoted(name)}:", *(f"    {line}" for line in block), ""]
     if options.path:
@@ -24,7 +24,7 @@ def starting_config(sightings: Mapping[str, Sighting], options: EnvOptions) -> s
     return "\n".join(lines).rstrip() + "\n"
 
 
-def _behavior(seen: Sighting, has_opponent: bool) -> list[str]:
+def _behavior(seen: BehaviorSurvey, has_opponent: bool) -> list[str]:
     lines = [
         "trainer_type: poca  # its agents are in groups" if seen.grouped else "trainer_type: ppo",
         "recipe: efficient  # tuned defaults; any key written here beats them",

@@ -16,7 +16,7 @@ LARGEST_UNSCALED = 3.0
 NARROWEST_UNSCALED = 0.1
 
 
-class Sighting:
+class BehaviorSurvey:
     """What has been seen of one behaviour."""
 
     def __init__(self, spec: BehaviorSpec) -> None:
@@ -44,10 +44,10 @@ class Sighting:
         return bool(((spread > 0) & (spread < NARROWEST_UNSCALED)).sum() > len(spread) / 2)
 
 
-def survey(env: Env, steps: int, seconds: float, seed: int) -> dict[str, Sighting]:
+def survey(env: Env, steps: int, seconds: float, seed: int) -> dict[str, BehaviorSurvey]:
     """Ends when `steps` or `seconds` have brought no new behaviour or team, or when the game stops."""
     random = np.random.default_rng(seed)
-    sightings: dict[str, Sighting] = {}
+    surveys: dict[str, BehaviorSurvey] = {}
     steps_left, deadline = steps, math.inf
     env.reset()
     try:
@@ -56,21 +56,21 @@ def survey(env: Env, steps: int, seconds: float, seed: int) -> dict[str, Sightin
                 continue
             deadline = min(deadline, time.monotonic() + seconds)
             for rows in request:
-                if rows.behavior not in sightings:
-                    sightings[rows.behavior] = Sighting(rows.spec)
-                if rows.team not in sightings[rows.behavior].teams:
+                if rows.behavior not in surveys:
+                    surveys[rows.behavior] = BehaviorSurvey(rows.spec)
+                if rows.team not in surveys[rows.behavior].teams:
                     logger.info(f"Watching {rows.behavior}, team {rows.team}: {rows.spec.describe()}.")
                     steps_left, deadline = steps, time.monotonic() + seconds
-                sightings[rows.behavior].add(rows)
+                surveys[rows.behavior].add(rows)
             env.send([_random_actions(rows, random) for rows in request])
             steps_left -= 1
     except EnvStopped as error:
-        if not sightings:
+        if not surveys:
             raise
         logger.warning(f"{error} The config covers the behaviours seen so far.")
-    if not sightings:
+    if not surveys:
         raise PacelineError("No agent asked for a decision. Give each a Decision Requester, or call RequestDecision().")
-    return sightings
+    return surveys
 
 
 def _random_actions(steps: Steps, random: np.random.Generator) -> Actions:

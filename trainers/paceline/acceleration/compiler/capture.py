@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from paceline.acceleration.compiler.program import Program
-from paceline.acceleration.compiler.recording import Recorder
+from paceline.acceleration.compiler.recording import Tracer
 from paceline.acceleration.device import Tuning
 
 CAPTURABLE_DEVICES = ("cpu", "cuda")
@@ -33,10 +33,10 @@ def capture(compute: Computation, destinations: Callable[[], Sequence[Tensor]], 
 
 
 def _capture_on_cpu(compute: Computation, destinations: Callable[[], Sequence[Tensor]], threads: int) -> Replay:
-    with Recorder() as recorder:
+    with Tracer() as tracer:
         results = compute()
-    program = Program([recorder.value_of(result) for result in results], destinations(), threads)
-    noise = recorder.noise
+    program = Program([tracer.value_of(result) for result in results], destinations(), threads)
+    noise = tracer.noise
 
     def replay() -> None:
         for draw, buffer in noise:
@@ -49,7 +49,7 @@ def _capture_on_cpu(compute: Computation, destinations: Callable[[], Sequence[Te
 def _capture_on_cuda(
     compute: Computation, destinations: Callable[[], Sequence[Tensor]], device: torch.device
 ) -> Replay:
-    with Recorder():  # refuses what a graph cannot hold, before a failed capture can leave the stream unusable
+    with Tracer():  # refuses what a graph cannot hold, before a failed capture can leave the stream unusable
         compute()
     with torch.cuda.device(device):
         # Libraries set themselves up on first use, which must happen before capture and off the default stream.

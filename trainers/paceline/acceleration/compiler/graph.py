@@ -20,14 +20,14 @@ ONNX_TYPES = {getattr(torch, name): ELEMENT_TYPES[name] for name in ("float32", 
 class Value:
     """Either the result of a `node`, or a `tensor` that is constant or is read afresh on each run."""
 
-    graph: Graph
+    graph: TracedGraph
     shape: Shape
     dtype: torch.dtype = torch.float32
-    node: Node | None = None
+    node: Operation | None = None
     tensor: Tensor | None = None
     constant: bool = False
 
-    def made_by(self, operator: str) -> Node | None:
+    def made_by(self, operator: str) -> Operation | None:
         return self.node if self.node is not None and self.node.operator == operator else None
 
     def __add__(self, other: Operand) -> Value:
@@ -50,7 +50,7 @@ Operand = Value | float
 
 
 @dataclass(eq=False, repr=False)
-class Node:
+class Operation:
     operator: Any  # the name of an ONNX operator, or a torch operator
     inputs: list[Value]
     attributes: dict[str, Any]  # a torch operator has one, `arguments`: its positional and keyword arguments
@@ -61,11 +61,11 @@ class Node:
         return not isinstance(self.operator, str)
 
 
-class Graph:
+class TracedGraph:
     """Asking twice for the same computation gives the same value."""
 
     def __init__(self) -> None:
-        self._nodes: dict[Any, Node] = {}
+        self._nodes: dict[Any, Operation] = {}
         self._literals: dict[Any, Value] = {}
 
     def leaf(self, tensor: Tensor, constant: bool = False) -> Value:
@@ -88,7 +88,7 @@ class Graph:
     ) -> list[Value]:
         key = (operator, *inputs, repr(attributes))
         if key not in self._nodes:
-            node = self._nodes[key] = Node(operator, list(inputs), attributes)
+            node = self._nodes[key] = Operation(operator, list(inputs), attributes)
             node.outputs = [Value(self, tuple(shape), dtype, node) for shape, dtype in results]
         return self._nodes[key].outputs
 
@@ -140,7 +140,7 @@ class Graph:
             return self.add("Gemm", node.inputs[::-1], shape, transA=1 - flags["transB"], transB=1 - flags["transA"])
         return self.add("Transpose", [value], shape, perm=list(order))
 
-    def needed_for(self, results: Sequence[Value]) -> list[Node]:
+    def needed_for(self, results: Sequence[Value]) -> list[Operation]:
         """The nodes that the results depend on, in an order that can run."""
         live = {value.node for value in results}
         for node in reversed(self._nodes.values()):

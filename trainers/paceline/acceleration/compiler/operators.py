@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from paceline.acceleration.compiler.graph import Graph, Node, Operand, Shape, Value
+from paceline.acceleration.compiler.graph import Operand, Operation, Shape, TracedGraph, Value
 
 Rule = Callable[..., Any]  # gives a value, several, or None to decline
 RULES: dict[str, Rule] = {}
@@ -61,24 +61,24 @@ rule("permute", any_type=True)(lambda graph, shape, x, dims: graph.permute(x, [d
 
 
 @rule("view _unsafe_view squeeze unsqueeze clone alias detach", any_type=True)
-def reshape(graph: Graph, shape: Shape, x: Value, *size: Any, **layout: Any) -> Value:
+def reshape(graph: TracedGraph, shape: Shape, x: Value, *size: Any, **layout: Any) -> Value:
     return graph.reshape(x, shape)
 
 
 @rule("_to_copy")
-def to_float(graph: Graph, shape: Shape, x: Value, **options: Any) -> Value:
+def to_float(graph: TracedGraph, shape: Shape, x: Value, **options: Any) -> Value:
     return graph.cast(x)
 
 
 @rule("t transpose", any_type=True)
-def transpose(graph: Graph, shape: Shape, x: Value, first: int = 0, second: int = -1) -> Value:
+def transpose(graph: TracedGraph, shape: Shape, x: Value, first: int = 0, second: int = -1) -> Value:
     order = list(range(len(shape)))
     order[first], order[second] = order[second], order[first]
     return graph.permute(x, order)
 
 
 @rule("add")
-def add(graph: Graph, shape: Shape, a: Value, b: Operand, alpha: float = 1) -> Value:
+def add(graph: TracedGraph, shape: Shape, a: Value, b: Operand, alpha: float = 1) -> Value:
     b = graph.cast(b) * alpha
     first, second = a.made_by("Gemm"), b.made_by("Gemm")
     if first and second and a.shape == b.shape and all(_is_thin_weight_gradient(node) for node in (first, second)):
@@ -87,7 +87,7 @@ def add(graph: Graph, shape: Shape, a: Value, b: Operand, alpha: float = 1) -> V
     return a + b
 
 
-def _is_thin_weight_gradient(node: Node) -> bool:
+def _is_thin_weight_gradient(node: Operation) -> bool:
     """A recurrent layer gives one per time step. Their sum is a single product over all the steps' rows."""
     if len(node.inputs) != 2 or node.attributes != {"transA": 1, "transB": 0}:
         return False
@@ -105,13 +105,13 @@ def _join_rows(a: Value, b: Value) -> Value:
 
 
 @rule("pow.Tensor_Scalar")
-def power(graph: Graph, shape: Shape, x: Value, exponent: float) -> Value:
+def power(graph: TracedGraph, shape: Shape, x: Value, exponent: float) -> Value:
     x = graph.cast(x)
     return x if exponent == 1 else x * x if exponent == 2 else graph.elementwise("Pow", x, exponent)
 
 
 @rule("clamp")
-def clamp(graph: Graph, shape: Shape, x: Value, low: Operand | None = None, high: Operand | None = None) -> Value:
+def clamp(graph: TracedGraph, shape: Shape, x: Value, low: Operand | None = None, high: Operand | None = None) -> Value:
     bounds = [graph.cast(-math.inf if low is None else low), graph.cast(math.inf if high is None else high)]
     if all(bound.shape == () for bound in bounds):
         return graph.add("Clip", [graph.cast(x), *bounds])
@@ -119,23 +119,23 @@ def clamp(graph: Graph, shape: Shape, x: Value, low: Operand | None = None, high
 
 
 @rule("where")
-def where(graph: Graph, shape: Shape, condition: Value, a: Operand, b: Operand) -> Value:
+def where(graph: TracedGraph, shape: Shape, condition: Value, a: Operand, b: Operand) -> Value:
     return graph.add_node("Where", [condition, graph.cast(a), graph.cast(b)], [(shape, torch.float32)])[0]
 
 
 @rule("logical_and", any_type=True)
-def both(graph: Graph, shape: Shape, a: Value, b: Value) -> Value | None:
+def both(graph: TracedGraph, shape: Shape, a: Value, b: Value) -> Value | None:
     return graph.add("And", [a, b], shape) if a.dtype == getattr(b, "dtype", None) == torch.bool else None
 
 
 @rule("silu_backward")
-def silu_backward(graph: Graph, shape: Shape, grad: Value, x: Value) -> Value:
+def silu_backward(graph: TracedGraph, shape: Shape, grad: Value, x: Value) -> Value:
     gate = graph.add("Sigmoid", [x])
     return grad * (gate + x * gate * (1 - gate))
 
 
 @rule("leaky_relu_backward")
-def leaky_backward(graph: Graph, shape: Shape, grad: Value, x: Value, slope: float, is_result: bool) -> Value:
+def leaky_backward(graph: TracedGraph, shape: Shape, grad: Value, x: Value, slope: float, is_result: bool) -> Value:
     return grad * (_above(x, 0.0) * (1 - slope) + slope)
 
 
@@ -144,7 +144,9 @@ def _above(x: Value, limit: float) -> Value:
 
 
 @rule("sum")
-def total(graph: Graph, shape: Shape, x: Value, dims: Any = None, keepdim: bool = False, dtype: Any = None) -> Value:
+def total(
+    graph: TracedGraph, shape: Shape, x: Value, dims: Any = None, keepdim: bool = False, dtype: Any = None
+) -> Value:
     axes = sorted(dim % len(x.shape) for dim in dims) if dims and x.shape else range(len(x.shape))
     axes = [axis for axis in axes if x.shape[axis] > 1]
     x = graph.cast(x)
@@ -157,7 +159,9 @@ def total(graph: Graph, shape: Shape, x: Value, dims: Any = None, keepdim: bool 
 
 
 @rule("mean")
-def mean(graph: Graph, shape: Shape, x: Value, dims: Any = None, keepdim: bool = False, dtype: Any = None) -> Value:
+def mean(
+    graph: TracedGraph, shape: Shape, x: Value, dims: Any = None, keepdim: bool = False, dtype: Any = None
+) -> Value:
     return total(graph, shape, x, dims) * (math.prod(shape) / math.prod(x.shape))
 
 
@@ -167,12 +171,12 @@ def _along(reduce: Rule, x: Value, dim: int) -> Any:
 
 
 @rule("_softmax_backward_data")
-def softmax_backward(graph: Graph, shape: Shape, grad: Value, y: Value, dim: int, dtype: Any) -> Value:
+def softmax_backward(graph: TracedGraph, shape: Shape, grad: Value, y: Value, dim: int, dtype: Any) -> Value:
     return y * (grad - _along(total, grad * y, dim))
 
 
 @rule("native_layer_norm")
-def layer_norm(graph: Graph, shape: Shape, x: Value, normed: Any, weight: Any, bias: Any, eps: float) -> Any:
+def layer_norm(graph: TracedGraph, shape: Shape, x: Value, normed: Any, weight: Any, bias: Any, eps: float) -> Any:
     if len(normed) > 1 or weight is not None or bias is not None:
         return None
     results = [(shape, x.dtype), *[(_resized(shape, -1, 1), x.dtype)] * 2]  # with each row's mean and scale
@@ -181,7 +185,7 @@ def layer_norm(graph: Graph, shape: Shape, x: Value, normed: Any, weight: Any, b
 
 @rule("native_layer_norm_backward")
 def layer_norm_backward(
-    graph: Graph, shape: Shape, grad: Value, x: Value, normed: Any, center: Value, scale: Value, *affine: Any
+    graph: TracedGraph, shape: Shape, grad: Value, x: Value, normed: Any, center: Value, scale: Value, *affine: Any
 ) -> Any:
     forward = center.made_by("LayerNormalization")
     if forward is None:
@@ -191,14 +195,14 @@ def layer_norm_backward(
 
 
 @rule("mm addmm")
-def product(graph: Graph, shape: Shape, *operands: Value) -> Value:
+def product(graph: TracedGraph, shape: Shape, *operands: Value) -> Value:
     *bias, a, b = operands
     (a, flip_a), (b, flip_b) = _untransposed(a), _untransposed(b)
     return graph.add("Gemm", [a, b, *bias], shape, transA=flip_a, transB=flip_b)
 
 
 @rule("bmm")
-def batched_product(graph: Graph, shape: Shape, a: Value, b: Value) -> Value:
+def batched_product(graph: TracedGraph, shape: Shape, a: Value, b: Value) -> Value:
     (a, flip_a), (b, flip_b) = _untransposed(a), _untransposed(b)
     return graph.add("com.microsoft.FusedMatMul", [a, b], shape, transA=flip_a, transB=flip_b)
 
@@ -210,13 +214,13 @@ def _untransposed(x: Value) -> tuple[Value, int]:
 
 
 @rule("cat")
-def concatenate(graph: Graph, shape: Shape, parts: Sequence[Value], dim: int = 0) -> Value:
+def concatenate(graph: TracedGraph, shape: Shape, parts: Sequence[Value], dim: int = 0) -> Value:
     parts = [graph.cast(part) for part in parts if math.prod(part.shape)]
     return parts[0] if len(parts) == 1 else graph.add("Concat", parts, shape, axis=dim)
 
 
 @rule("stack")
-def stack(graph: Graph, shape: Shape, parts: Sequence[Value], dim: int = 0) -> Any:
+def stack(graph: TracedGraph, shape: Shape, parts: Sequence[Value], dim: int = 0) -> Any:
     return concatenate(graph, shape, [graph.reshape(part, _resized(shape, dim, 1)) for part in parts], dim)
 
 
@@ -225,14 +229,16 @@ def _resized(shape: Shape, dim: int, size: int) -> Shape:
 
 
 @rule("slice", any_type=True)
-def part(graph: Graph, shape: Shape, x: Value, dim: int = 0, start: Any = None, end: Any = None, step: int = 1) -> Any:
+def part(
+    graph: TracedGraph, shape: Shape, x: Value, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
+) -> Any:
     start, end, step = slice(start, end, step).indices(x.shape[dim])
     bounds = [graph.literal([number]) for number in (start, end, dim, step)]
     return x if shape == x.shape else graph.add("Slice", [x, *bounds], shape)
 
 
 @rule("select", any_type=True)
-def select(graph: Graph, shape: Shape, x: Value, dim: int, index: int) -> Value:
+def select(graph: TracedGraph, shape: Shape, x: Value, dim: int, index: int) -> Value:
     return (
         graph.reshape(x, shape)
         if x.shape[dim] == 1
@@ -241,7 +247,7 @@ def select(graph: Graph, shape: Shape, x: Value, dim: int, index: int) -> Value:
 
 
 @rule("split split_with_sizes", any_type=True)
-def split(graph: Graph, shape: Shape, x: Value, sizes: Any, dim: int = 0) -> Any:
+def split(graph: TracedGraph, shape: Shape, x: Value, sizes: Any, dim: int = 0) -> Any:
     if isinstance(sizes, int):
         sizes = [min(sizes, x.shape[dim] - start) for start in range(0, x.shape[dim], sizes)]
     results = [(_resized(x.shape, dim, size), x.dtype) for size in sizes]
@@ -249,13 +255,13 @@ def split(graph: Graph, shape: Shape, x: Value, sizes: Any, dim: int = 0) -> Any
 
 
 @rule("unbind", any_type=True)
-def unbind(graph: Graph, shape: Shape, x: Value, dim: int = 0) -> list[Value]:
+def unbind(graph: TracedGraph, shape: Shape, x: Value, dim: int = 0) -> list[Value]:
     pieces: Any = split(graph, shape, x, 1, dim)
     return [graph.reshape(piece, shape) for piece in pieces]
 
 
 @rule("slice_backward")
-def pad(graph: Graph, shape: Shape, grad: Value, sizes: Any, dim: int, start: int, end: int, step: int) -> Any:
+def pad(graph: TracedGraph, shape: Shape, grad: Value, sizes: Any, dim: int, start: int, end: int, step: int) -> Any:
     start, end, _ = slice(start, end).indices(shape[dim])
     before, after = (graph.filled(0.0, _resized(shape, dim, size)) for size in (start, shape[dim] - end))
     return concatenate(graph, shape, [before, grad, after], dim) if step == 1 else None

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from paceline.acceleration.compiler.graph import ONNX_TYPES, Node, Value
+from paceline.acceleration.compiler.graph import ONNX_TYPES, Operation, Value
 from paceline.inference.onnx_messages import add_constant, add_node, declare, new_model
 from paceline.inference.runtime import onnxruntime
 from paceline.tensor_trees import leaves, map_tensors
@@ -57,9 +57,9 @@ class Program:
             destination.copy_(tensors[value])
 
 
-def _stages(nodes: list[Node]) -> list[list[Node]]:
+def _stages(nodes: list[Operation]) -> list[list[Operation]]:
     """Each torch node alone, and between them as few groups of ONNX nodes as their dependencies allow."""
-    turns: dict[Node | None, int] = {None: 0}
+    turns: dict[Operation | None, int] = {None: 0}
     groups = defaultdict(list)
     for node in nodes:
         earliest = max((turns[value.node] for value in node.inputs), default=0)
@@ -70,7 +70,7 @@ def _stages(nodes: list[Node]) -> list[list[Node]]:
     ]
 
 
-def _run_in_torch(node: Node, tensors: Tensors) -> None:
+def _run_in_torch(node: Operation, tensors: Tensors) -> None:
     args, kwargs = map_tensors(tensors.__getitem__, node.attributes["arguments"], Value)
     # ONNX Runtime's results may be laid out differently from those recorded, so a view may need a copy.
     is_view = node.operator in (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
@@ -79,7 +79,7 @@ def _run_in_torch(node: Node, tensors: Tensors) -> None:
 
 
 class _Session:
-    def __init__(self, nodes: list[Node], outputs: list[Value], fixed: Tensors, threads: int) -> None:
+    def __init__(self, nodes: list[Operation], outputs: list[Value], fixed: Tensors, threads: int) -> None:
         made = [value for node in nodes for value in node.outputs]
         inside = set(made)
         read = [value for value in dict.fromkeys(v for node in nodes for v in node.inputs) if value not in inside]
@@ -102,7 +102,7 @@ class _Session:
         for value in outputs:
             self._bind(self._binding.bind_output, value, fixed[value])
 
-    def _model(self, nodes: list[Node], inputs: list[Value], outputs: list[Value], constants: Tensors) -> bytes:
+    def _model(self, nodes: list[Operation], inputs: list[Value], outputs: list[Value], constants: Tensors) -> bytes:
         names, model = self._names, new_model("step", IR_VERSION, OPSETS)
         for node in nodes:
             domain, _, operator = node.operator.rpartition(".")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from paceline.acceleration.compiler.graph import ONNX_TYPES, Graph, Value
+from paceline.acceleration.compiler.graph import ONNX_TYPES, TracedGraph, Value
 from paceline.acceleration.compiler.operators import ANY_TYPE, RULES
 from paceline.tensor_trees import leaves, map_tensors
 
@@ -32,12 +32,12 @@ class Uncapturable(Exception):
     """The function does something that a replay would get wrong."""
 
 
-class Recorder(TorchDispatchMode):
+class Tracer(TorchDispatchMode):
     """Tensors are known by where they lie in memory, since autograd hands the same data back in new objects."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.graph = Graph()
+        self.graph = TracedGraph()
         self.noise: list[tuple[Callable[[Tensor], Any], Tensor]] = []
         self._storages: dict[int, dict[Any, Value]] = {}
         self._own: set[int] = set()
@@ -122,7 +122,7 @@ class Recorder(TorchDispatchMode):
 
 
 # Set here because torch wraps a method of this name in a class body, and the wrapper imports the compiler stack.
-Recorder.__torch_dispatch__ = Recorder._dispatch  # type: ignore[method-assign, assignment]
+Tracer.__torch_dispatch__ = Tracer._dispatch  # type: ignore[method-assign, assignment]
 
 
 def _storage(tensor: Tensor) -> int:

@@ -14,9 +14,9 @@ from typing import Any
 import ray
 
 from paceline import __version__
-from paceline.inference.evaluation_job import Trial, play_trial
+from paceline.inference.evaluation_job import EvaluationJob, run_evaluation
 from paceline.pools.worker_process import forward_logs
-from paceline.rollout.messages import Ended, Orders, Plan, Policy, Role
+from paceline.rollout.messages import PolicyAssignment, PublishedPolicy, WorkerCommand, WorkerExit, WorkerSettings
 from paceline.rollout.worker import Worker
 from paceline_envs.errors import PacelineError
 from paceline_envs.options import EnvOptions
@@ -40,25 +40,27 @@ class Host:
         name = f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
         return __version__, name, ray.get_runtime_context().get_node_id()
 
-    def begin(self, job: Plan | Trial, shipped: str | None) -> None:
+    def begin(self, job: WorkerSettings | EvaluationJob, shipped: str | None) -> None:
         options = replace(job.options, port=0, bind=None, log_file=str(self.log_file))
         if options.is_unity:
             options = replace(options, path=locate_build(options, shipped))
-        forward_logs(self.outbox.put, isinstance(job, Plan) and job.debug)
-        if isinstance(job, Plan):
+        forward_logs(self.outbox.put, isinstance(job, WorkerSettings) and job.debug)
+        if isinstance(job, WorkerSettings):
             self.worker = Worker(replace(job, options=options), self.outbox.put)
         threading.Thread(target=self._run, args=[job, options], daemon=True).start()
 
-    def deliver(self, orders: Orders | None, stored: dict[int, ray.ObjectRef]) -> None:
-        """`stored` has the models that the orders lack, by version. None dismisses."""
-        if orders is None:
+    def deliver(self, command: WorkerCommand | None, stored: dict[int, ray.ObjectRef]) -> None:
+        """`stored` has the models that the command lacks, by version. None dismisses."""
+        if command is None:
             self.dismissed.set()
         else:
             models = dict(zip(stored, ray.get(list(stored.values()))))
-            for seat, (policy, recorded) in orders.roles.items():
-                orders.roles[seat] = Role(Policy(policy.version, models[policy.version]), recorded)
+            for team, (policy, recorded) in command.assignments.items():
+                command.assignments[team] = PolicyAssignment(
+                    PublishedPolicy(policy.version, models[policy.version]), recorded
+                )
         if self.worker:
-            self.worker.deliver(orders)
+            self.worker.deliver(command)
 
     def take(self) -> bytes:
         """New messages, of which None is the last, and what is new in the player's log.
@@ -78,14 +80,14 @@ class Host:
             self.folder.cleanup()
         return pickle.dumps((messages, log), pickle.HIGHEST_PROTOCOL)
 
-    def _run(self, job: Plan | Trial, options: EnvOptions) -> None:
+    def _run(self, job: WorkerSettings | EvaluationJob, options: EnvOptions) -> None:
         try:
-            if isinstance(job, Trial):
-                self.outbox.put(play_trial(job._replace(options=options), self.dismissed.is_set))
+            if isinstance(job, EvaluationJob):
+                self.outbox.put(run_evaluation(job._replace(options=options), self.dismissed.is_set))
             elif self.worker:
                 self.worker.run()
         except Exception as error:
-            self.outbox.put(Ended(error if isinstance(error, PacelineError) else traceback.format_exc()))
+            self.outbox.put(WorkerExit(error if isinstance(error, PacelineError) else traceback.format_exc()))
         finally:
             self.outbox.put(None)
 

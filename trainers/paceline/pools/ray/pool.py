@@ -18,11 +18,18 @@ from ray.exceptions import RayError, RayTaskError, RuntimeEnvSetupError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from paceline import __version__
-from paceline.inference.evaluation_job import Trial
-from paceline.pools.pool import CLOSING_SECONDS, Mail, WorkerLost
+from paceline.inference.evaluation_job import EvaluationJob
+from paceline.pools.pool import CLOSING_SECONDS, WorkerLost, WorkerMessage
 from paceline.pools.ray.connection import WORKER_VARIABLES, within
 from paceline.pools.ray.host import Host
-from paceline.rollout.messages import Ended, Note, Orders, Plan, Policy, Role
+from paceline.rollout.messages import (
+    LogLine,
+    PolicyAssignment,
+    PublishedPolicy,
+    WorkerCommand,
+    WorkerExit,
+    WorkerSettings,
+)
 from paceline_envs.errors import PacelineError
 
 logger = logging.getLogger(__name__)
@@ -38,12 +45,14 @@ def _kill(host: Any) -> None:
             ray.kill(host)
 
 
-class Remote:
-    """The learner's end of one Host. `hear` gets its messages in order, and last an Ended unless it was dismissed."""
+class RemoteWorker:
+    """The learner's end of one Host. `on_message` gets its messages in order, and last any WorkerExit."""
 
-    def __init__(self, pool: "RayPool", job: Plan | Trial, hear: Callable[[Any], None], **placement: Any) -> None:
-        self.pool, self.job, self.hear = pool, job, hear
-        self.outbox: queue.SimpleQueue[Orders | None] = queue.SimpleQueue()
+    def __init__(
+        self, pool: "RayPool", job: WorkerSettings | EvaluationJob, on_message: Callable[[Any], None], **placement: Any
+    ) -> None:
+        self.pool, self.job, self.on_message = pool, job, on_message
+        self.outbox: queue.SimpleQueue[WorkerCommand | None] = queue.SimpleQueue()
         self.dismissed, self.asked, self.deadline = False, time.monotonic(), math.inf
         self.machine: str | None = None  # until Ray has found it a core
         self.thread = threading.Thread(target=self._run, args=[placement], daemon=True)
@@ -65,7 +74,7 @@ class Remote:
         if error is not None and not self.dismissed:
             if isinstance(error, PacelineError) and self.machine:
                 error.args = (f"On {self.machine}: {error}",)
-            self.hear(Ended(error))
+            self.on_message(WorkerExit(error))
 
     def _begin(self, host: Any) -> bool:
         introduction = host.introduce.remote()
@@ -90,12 +99,12 @@ class Remote:
             for message in messages:
                 if message is None:
                     return error
-                if isinstance(message, Note):
+                if isinstance(message, LogLine):
                     logger.log(message.level, "%s", message.text)
-                elif isinstance(message, Ended):
+                elif isinstance(message, WorkerExit):
                     error = message.error
                 else:
-                    self.hear(message)
+                    self.on_message(message)
         return None
 
     def _speak(self, host: Any) -> None:
@@ -103,15 +112,15 @@ class Remote:
             while self._deliver(host):
                 pass
         except RayError:
-            _kill(host)  # it would wait for the lost orders for ever; the listening thread reports the end
+            _kill(host)  # it would wait for the lost command for ever; the listening thread reports the end
 
     def _deliver(self, host: Any) -> bool:
-        orders, stored, roles = self.outbox.get(), {}, {}
-        for seat, (policy, recorded) in orders.roles.items() if orders else ():
+        command, stored, assignments = self.outbox.get(), {}, {}
+        for team, (policy, recorded) in command.assignments.items() if command else ():
             stored[policy.version] = self.pool.store(policy)
-            roles[seat] = Role(Policy(policy.version, b""), recorded)
-        ray.get(host.deliver.remote(orders and replace(orders, roles=roles), stored))
-        return orders is not None
+            assignments[team] = PolicyAssignment(PublishedPolicy(policy.version, b""), recorded)
+        ray.get(host.deliver.remote(command and replace(command, assignments=assignments), stored))
+        return command is not None
 
     @staticmethod
     def _explain(failure: Exception) -> PacelineError | str:
@@ -137,25 +146,29 @@ class RayPool:
 
     def __init__(self, shipped: str | None, timeout: float) -> None:
         self.shipped, self.timeout = shipped, timeout
-        self.mail: queue.SimpleQueue[Mail] = queue.SimpleQueue()
+        self.inbox: queue.SimpleQueue[WorkerMessage] = queue.SimpleQueue()
         self.hosts: Any = ray.remote(runtime_env={"env_vars": WORKER_VARIABLES})(Host)
-        self.workers: dict[int, Remote] = {}
+        self.workers: dict[int, RemoteWorker] = {}
         self.machines: set[str] = set()  # the nodes that have had a worker, and so have the game
         # A model leaves the object store when the learner lets go of its policy, so self-play's snapshots stay.
-        self.stored: WeakKeyDictionary[Policy, ray.ObjectRef] = WeakKeyDictionary()
+        self.stored: WeakKeyDictionary[PublishedPolicy, ray.ObjectRef] = WeakKeyDictionary()
         self.lock, self.closed = threading.Lock(), threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
 
-    def start(self, index: int, plan: Plan) -> None:
-        if index not in self.workers and plan.options.log_file:  # a restarted player adds to its log
+    def start(self, index: int, worker_settings: WorkerSettings) -> None:
+        if index not in self.workers and worker_settings.options.log_file:  # a restarted player adds to its log
             with suppress(OSError):
-                os.remove(plan.options.log_file)
-        self.workers[index] = Remote(
-            self, plan, lambda message: self.mail.put((index, message)), num_cpus=1, scheduling_strategy="SPREAD"
+                os.remove(worker_settings.options.log_file)
+        self.workers[index] = RemoteWorker(
+            self,
+            worker_settings,
+            lambda message: self.inbox.put((index, message)),
+            num_cpus=1,
+            scheduling_strategy="SPREAD",
         )
 
-    def send(self, index: int, orders: Orders) -> None:
-        self.workers[index].outbox.put(orders)
+    def send(self, index: int, command: WorkerCommand) -> None:
+        self.workers[index].outbox.put(command)
 
     def close(self) -> None:
         if self.closed.is_set():
@@ -167,7 +180,7 @@ class RayPool:
         for worker in self.workers.values():
             worker.thread.join(max(0.0, deadline - time.monotonic()))
 
-    def play_trial(self, trial: Trial, should_stop: Callable[[], bool]) -> list[float]:
+    def run_evaluation(self, job: EvaluationJob, should_stop: Callable[[], bool]) -> list[float]:
         """On a machine that has the game. It takes no core, since the workers may hold them all."""
         try:
             alive = {node["NodeID"] for node in within(HEAD_SECONDS, ray.nodes, should_stop) if node["Alive"]}
@@ -175,19 +188,19 @@ class RayPool:
             alive = set()
         if not (usable := alive & self.machines):
             raise PacelineError("No machine that has the game is left.")
-        results: list[list[float] | Ended] = []
-        place = NodeAffinitySchedulingStrategy(min(usable), soft=False)
-        remote = Remote(self, trial, results.append, num_cpus=0, scheduling_strategy=place)
+        results: list[list[float] | WorkerExit] = []
+        placement = NodeAffinitySchedulingStrategy(min(usable), soft=False)
+        remote = RemoteWorker(self, job, results.append, num_cpus=0, scheduling_strategy=placement)
         while remote.thread.is_alive() and not should_stop():
             remote.thread.join(GLANCE_SECONDS)
         remote.dismiss()
         remote.thread.join(CLOSING_SECONDS)
         result = results[0] if results else []
-        if isinstance(result, Ended):
+        if isinstance(result, WorkerExit):
             raise result.error if isinstance(result.error, PacelineError) else RuntimeError(result.error)
         return result
 
-    def store(self, policy: Policy) -> ray.ObjectRef:
+    def store(self, policy: PublishedPolicy) -> ray.ObjectRef:
         with self.lock:
             if policy not in self.stored:
                 self.stored[policy] = ray.put(policy.model)
@@ -227,4 +240,4 @@ class RayPool:
             reported = short
         else:
             return
-        self.mail.put((0, Ended(PacelineError(problem))))
+        self.inbox.put((0, WorkerExit(PacelineError(problem))))

@@ -17,11 +17,18 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from paceline.inference.evaluation_job import Trial
+from paceline.inference.evaluation_job import EvaluationJob
 from paceline.pools.link import Link
-from paceline.pools.pool import Mail, WorkerLost
+from paceline.pools.pool import WorkerLost, WorkerMessage
 from paceline.pools.process import spawn
-from paceline.rollout.messages import Ended, Note, Orders, Plan, Policy, Role
+from paceline.rollout.messages import (
+    LogLine,
+    PolicyAssignment,
+    PublishedPolicy,
+    WorkerCommand,
+    WorkerExit,
+    WorkerSettings,
+)
 from paceline_envs.errors import PacelineError
 
 logger = logging.getLogger(__name__)
@@ -34,44 +41,44 @@ RAY_DIED = "Ray has stopped on this machine. Start it again with `ray start`, th
 
 class Answer(NamedTuple):
     request: str
-    result: Any  # an Ended if the request failed
+    result: Any  # a WorkerExit if the request failed
 
 
 class RelayedPool:
     """A RayPool that is in the relay. Each request is a tuple that begins with its name."""
 
     def __init__(self) -> None:
-        self.mail: queue.SimpleQueue[Mail] = queue.SimpleQueue()
+        self.inbox: queue.SimpleQueue[WorkerMessage] = queue.SimpleQueue()
         self.answers: dict[str, queue.SimpleQueue[Any]] = {
-            request: queue.SimpleQueue() for request in ("join", "close", "trial")
+            request: queue.SimpleQueue() for request in ("join", "close", "evaluate")
         }
-        self.sent: weakref.WeakSet[Policy] = weakref.WeakSet()
+        self.sent: weakref.WeakSet[PublishedPolicy] = weakref.WeakSet()
         self.gone = threading.Event()
         self.process = spawn(__name__, RAY_USAGE_STATS_ENABLED="0")
         assert self.process.stdin and self.process.stdout
-        self.link = Link(self.process.stdout, self.process.stdin, self._hear)
+        self.link = Link(self.process.stdout, self.process.stdin, self._on_message)
 
-    def start(self, index: int, plan: Plan) -> None:
-        self.link.send(("start", index, plan))
+    def start(self, index: int, worker_settings: WorkerSettings) -> None:
+        self.link.send(("start", index, worker_settings))
 
-    def send(self, index: int, orders: Orders) -> None:
+    def send(self, index: int, command: WorkerCommand) -> None:
         """Each model crosses once, and the relay keeps it for as long as the learner does."""
-        roles = {}
-        for seat, (policy, recorded) in orders.roles.items():
+        assignments = {}
+        for team, (policy, recorded) in command.assignments.items():
             if policy not in self.sent:
                 self.sent.add(policy)
                 self.link.send(("keep", policy))
                 weakref.finalize(policy, self.link.send, ("forget", policy.version))
-            roles[seat] = Role(Policy(policy.version, b""), recorded)
-        self.link.send(("send", index, replace(orders, roles=roles)))
+            assignments[team] = PolicyAssignment(PublishedPolicy(policy.version, b""), recorded)
+        self.link.send(("send", index, replace(command, assignments=assignments)))
 
     def close(self) -> None:
         """The relay stays, for the last evaluation."""
         with suppress(PacelineError):
             self.ask("close")
 
-    def play_trial(self, trial: Trial, should_stop: Callable[[], bool]) -> list[float]:
-        return self.ask("trial", trial, should_stop=should_stop) or []
+    def run_evaluation(self, job: EvaluationJob, should_stop: Callable[[], bool]) -> list[float]:
+        return self.ask("evaluate", job, should_stop=should_stop) or []
 
     def ask(self, request: str, *arguments: Any, should_stop: Callable[[], bool] = lambda: False) -> Any:
         """Waits for the answer, or returns None once `should_stop`."""
@@ -80,7 +87,7 @@ class RelayedPool:
             gone = self.gone.is_set()
             with suppress(queue.Empty):
                 result = self.answers[request].get(not gone, GLANCE_SECONDS)
-                if isinstance(result, Ended):
+                if isinstance(result, WorkerExit):
                     raise result.error if isinstance(result.error, PacelineError) else RuntimeError(result.error)
                 return result
             if gone:
@@ -94,16 +101,16 @@ class RelayedPool:
         self.process.kill()
         self.process.wait()
 
-    def _hear(self, message: Note | Answer | Mail | None) -> None:
-        if isinstance(message, Note):
+    def _on_message(self, message: LogLine | Answer | WorkerMessage | None) -> None:
+        if isinstance(message, LogLine):
             logger.log(message.level, "%s", message.text)
         elif isinstance(message, Answer):
             self.answers[message.request].put(message.result)
         elif message is not None:
-            self.mail.put(message)
+            self.inbox.put(message)
         else:
             self.gone.set()
-            self.mail.put((0, Ended(PacelineError(RAY_DIED))))
+            self.inbox.put((0, WorkerExit(PacelineError(RAY_DIED))))
 
 
 @contextmanager
@@ -128,7 +135,7 @@ class Relay:
         os.dup2(2, 1)
         self.requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.hung_up = threading.Event()
-        self.link = Link(incoming, outgoing, self._hear)
+        self.link = Link(incoming, outgoing, self._on_message)
 
     def run(self) -> None:
         from paceline.pools.ray.connection import connected
@@ -141,55 +148,55 @@ class Relay:
         forward_logs(self.link.send, debug)
         with connected(address, game, timeout, self.hung_up) as shipped, closing(RayPool(shipped, timeout)) as pool:
             self.link.send(Answer("join", True))
-            threading.Thread(target=self._forward, args=[pool.mail], daemon=True).start()
+            threading.Thread(target=self._forward, args=[pool.inbox], daemon=True).start()
             self._serve(pool)
 
     def _serve(self, pool: Any) -> None:
-        policies: dict[int, Policy] = {}
-        trial_thread = None
+        policies: dict[int, PublishedPolicy] = {}
+        job_thread = None
         while request := self.requests.get():
             match request:
-                case "start", index, plan:
-                    pool.start(index, plan)
+                case "start", index, worker_settings:
+                    pool.start(index, worker_settings)
                 case "keep", policy:
                     policies[policy.version] = policy
                 case "forget", version:
                     del policies[version]
-                case "send", index, orders:
-                    for seat, role in orders.roles.items():
-                        orders.roles[seat] = role._replace(policy=policies[role.policy.version])
-                    pool.send(index, orders)
-                case "trial", trial:
-                    trial_thread = threading.Thread(target=self._play, args=[pool, trial], daemon=True)
-                    trial_thread.start()
+                case "send", index, command:
+                    for team, assignment in command.assignments.items():
+                        command.assignments[team] = assignment._replace(policy=policies[assignment.policy.version])
+                    pool.send(index, command)
+                case "evaluate", job:
+                    job_thread = threading.Thread(target=self._play, args=[pool, job], daemon=True)
+                    job_thread.start()
                 case ("close",):
                     pool.close()
                     self.link.send(Answer("close", None))
-        if trial_thread:
-            trial_thread.join()
+        if job_thread:
+            job_thread.join()
 
-    def _play(self, pool: Any, trial: Trial) -> None:
-        with self.failure_answered("trial"):
-            self.link.send(Answer("trial", pool.play_trial(trial, self.hung_up.is_set)))
+    def _play(self, pool: Any, job: EvaluationJob) -> None:
+        with self.failure_answered("evaluate"):
+            self.link.send(Answer("evaluate", pool.run_evaluation(job, self.hung_up.is_set)))
 
     @contextmanager
     def failure_answered(self, request: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            ended = Ended(error if isinstance(error, PacelineError) else traceback.format_exc())
+            ended = WorkerExit(error if isinstance(error, PacelineError) else traceback.format_exc())
             self.link.send(Answer(request, ended))
 
-    def _forward(self, mail: queue.SimpleQueue[Mail]) -> None:
+    def _forward(self, inbox: queue.SimpleQueue[WorkerMessage]) -> None:
         while True:
-            index, message = mail.get()
-            if isinstance(message, Ended) and isinstance(message.error, WorkerLost):
+            index, message = inbox.get()
+            if isinstance(message, WorkerExit) and isinstance(message.error, WorkerLost):
                 # If Ray has died here too, it ends this process meanwhile, and the user hears the true cause.
                 threading.Timer(DYING_SECONDS, self.link.send, [(index, message)]).start()
             else:
                 self.link.send((index, message))
 
-    def _hear(self, request: Any) -> None:
+    def _on_message(self, request: Any) -> None:
         self.requests.put(request)
         if request is None:
             self.hung_up.set()
