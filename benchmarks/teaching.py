@@ -17,7 +17,7 @@ import numpy as np
 import torch
 import yaml
 
-from paceline.acceleration.device import Tuning
+from paceline.acceleration.backend import Backend
 from paceline.algorithms.cloning import Cloning
 from paceline.inference.playback import Policy
 from paceline.inference.scoring import play
@@ -130,7 +130,7 @@ def cloned(demos: Demonstrations, count: int, seed: int) -> Actor:
         )
         actor = Actor(demos.spec, settings.network_settings)
         actor.body.normalizers.update([torch.tensor(values[:count]) for values in demos.observations])
-        cloning = Cloning(actor, settings, False, Tuning())
+        cloning = Cloning(actor, settings, False, Backend())
     for _ in range(CLONING_UPDATES):
         cloning.update(0)
     return actor

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from paceline.acceleration.device import Tuning
+from paceline.acceleration.backend import Backend
 from paceline.acceleration.step import GradientStep
 from paceline.algorithms.experience import Experience, Mates, Rows
 from paceline.algorithms.poca import POCA
@@ -57,7 +57,7 @@ def random_experience(algorithm, trajectories, length, mates=2):
     return Experience(rows, rewards, np.full(trajectories, length), np.ones(trajectories, bool), [*range(trajectories)])
 
 
-def train(case, tuning, folder):
+def train(case, backend, folder):
     kind, sensors, actions, network, own, taught = CASES[case]
     spec = BehaviorSpec(tuple(sensors), actions)
     torch.manual_seed(0)
@@ -73,8 +73,8 @@ def train(case, tuning, folder):
         config["reward_signals"] = {"extrinsic": {}, "curiosity": RATE, "rnd": RATE, "gail": gail}
         config["behavioral_cloning"] = demo
     settings = read_settings({"behaviors": {"Agent": config}}).for_behavior("Agent")
-    tuning.apply()
-    assert (algorithm := ALGORITHMS[kind](spec, settings, tuning)).learn(random_experience(algorithm, 5, 7), 35)
+    backend.activate()
+    assert (algorithm := ALGORITHMS[kind](spec, settings, backend)).learn(random_experience(algorithm, 5, 7), 35)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -86,10 +86,10 @@ def test_captured_and_eager_gradients_agree(case, tmp_path, monkeypatch):
         taken.append((step, [each.clone() for optimizer in step._optimizers for each in optimizer.gradients]))
 
     monkeypatch.setattr(GradientStep, "__call__", watched)
-    train(case, Tuning(capture=False), tmp_path)
+    train(case, Backend(capture=False), tmp_path)
     expected = [gradients for _, gradients in taken]
     taken.clear()
-    train(case, Tuning(), tmp_path)
+    train(case, Backend(), tmp_path)
 
     steps = [step for step, _ in taken]
     assert len(set(steps)) == (5 if CASES[case][-1] else 1)

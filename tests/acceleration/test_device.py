@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from paceline.acceleration import cores, device, gpu_problems
-from paceline.acceleration.device import choose_threads, choose_tuning, find_device
+from paceline.acceleration.backend import Backend
+from paceline.acceleration.device import choose_threads, find_device
 from paceline.settings import BehaviorSettings, NetworkSettings, PPOHyperparameters, RunSettings, TorchSettings
 from paceline_envs.errors import PacelineError
 from paceline_envs.specs import ActionSpec, BehaviorSpec, SensorSpec
@@ -54,12 +55,12 @@ def test_gpus_are_chosen_by_number(gpus):
 def test_beside_a_gpu_only_large_networks_use_it_unasked(gpus, caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("paceline"), "propagate", True)
     caplog.set_level(logging.INFO, "paceline.acceleration")
-    assert choose_tuning(TorchSettings(), SPEC, LARGE, 1).device.type == "cpu"
+    assert Backend.choose(TorchSettings(), SPEC, LARGE, 1).device.type == "cpu"
     gpus(1)
-    assert choose_tuning(TorchSettings(), SPEC, SMALL, 1).device.type == "cpu"
+    assert Backend.choose(TorchSettings(), SPEC, SMALL, 1).device.type == "cpu"
     assert "learns on the CPU" in caplog.text
-    assert choose_tuning(TorchSettings(), SPEC, LARGE, 1).device.type == "cuda"
-    assert choose_tuning(TorchSettings(device="cuda"), SPEC, SMALL, 1).device.type == "cuda"
+    assert Backend.choose(TorchSettings(), SPEC, LARGE, 1).device.type == "cuda"
+    assert Backend.choose(TorchSettings(device="cuda"), SPEC, SMALL, 1).device.type == "cuda"
 
 
 @pytest.mark.parametrize(("cuda", "fix"), [(None, "pip uninstall torch"), ("12.1", "update its driver")])
@@ -67,16 +68,16 @@ def test_a_card_that_torch_cannot_use_is_named_once_if_it_would_help(gpus, caplo
     monkeypatch.setattr(logging.getLogger("paceline"), "propagate", True)
     monkeypatch.setattr(gpu_problems, "nvidia_card", lambda: "RTX 3060")
     monkeypatch.setattr(torch.version, "cuda", cuda)
-    choose_tuning(TorchSettings(), SPEC, SMALL, 1)
-    choose_tuning(TorchSettings(device="cpu"), SPEC, LARGE, 1)
+    Backend.choose(TorchSettings(), SPEC, SMALL, 1)
+    Backend.choose(TorchSettings(device="cpu"), SPEC, LARGE, 1)
     assert "RTX 3060" not in caplog.text
     for _ in range(2):
-        assert choose_tuning(TorchSettings(), SPEC, LARGE, 1).device.type == "cpu"
+        assert Backend.choose(TorchSettings(), SPEC, LARGE, 1).device.type == "cpu"
     assert caplog.text.count("RTX 3060") == caplog.text.count(fix) == 1
 
     gpu_problems.warn_of_idle_card.cache_clear()
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
-    choose_tuning(TorchSettings(), SPEC, LARGE, 1)
+    Backend.choose(TorchSettings(), SPEC, LARGE, 1)
     assert caplog.text.count("RTX 3060") == 1
 
 
@@ -119,13 +120,28 @@ def test_a_torch_that_cannot_read_this_numpy_is_an_error_with_a_fix(monkeypatch)
 
 
 def test_settings_beat_the_rules(gpus, monkeypatch):
-    monkeypatch.setattr(device, "available_cores", lambda: 2)
+    monkeypatch.setattr("paceline.acceleration.backend.available_cores", lambda: 2)
     monkeypatch.setattr(device, "cpu_has_bfloat16", lambda: True)
-    assert choose_tuning(TorchSettings(), SPEC, SMALL, 1).threads == 1
-    tuning = choose_tuning(TorchSettings(), SPEC, LARGE, 1)
-    assert (tuning.threads, tuning.bfloat16, tuning.capture) == (2, True, True)
-    tuning = choose_tuning(TorchSettings(threads=3, reduced_precision=False, capture=False), SPEC, LARGE, 1)
-    assert (tuning.threads, tuning.bfloat16, tuning.capture) == (3, False, False)
+    assert Backend.choose(TorchSettings(), SPEC, SMALL, 1).threads == 1
+    backend = Backend.choose(TorchSettings(), SPEC, LARGE, 1)
+    assert (backend.threads, backend.bfloat16, backend.capture) == (2, True, True)
+    backend = Backend.choose(TorchSettings(threads=3, reduced_precision=False, capture=False), SPEC, LARGE, 1)
+    assert (backend.threads, backend.bfloat16, backend.capture) == (3, False, False)
+
+
+@pytest.mark.parametrize(("reduced_precision", "rounded"), [(True, True), (False, False)])
+def test_turning_capture_off_keeps_reduced_precision(gpus, monkeypatch, reduced_precision, rounded):
+    monkeypatch.setattr(device, "cpu_has_bfloat16", lambda: True)
+    settings = BehaviorSettings(network_settings=NetworkSettings(normalize=True))
+    backend = Backend.choose(TorchSettings(capture=False, reduced_precision=reduced_precision), SPEC, settings, 1)
+    layer = torch.nn.Linear(256, 256)
+    (outputs,) = backend.forward_pass(lambda rows: (layer(rows),))(torch.ones(1024, 256))
+    assert torch.equal(outputs, outputs.bfloat16().float()) == rounded
+
+
+def test_the_work_of_a_step_by_hand():
+    # 200 x 512 + 2 x 512 x 512 per row, for 2,048 rows, two networks and three passes.
+    assert Backend.step_work(SPEC, LARGE) == 7_700_742_144
 
 
 @pytest.mark.parametrize(

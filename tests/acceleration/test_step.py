@@ -9,11 +9,12 @@ import torch
 from torch import nn
 
 from paceline.acceleration.adam import Adam
-from paceline.acceleration.device import Tuning, cpu_has_bfloat16, onednn_is_fastest
+from paceline.acceleration.backend import Backend
+from paceline.acceleration.device import cpu_has_bfloat16, onednn_is_fastest
 from paceline.acceleration.step import MOST_SHAPES, ForwardPass, GradientStep, SoftUpdate
 from paceline.tensor_trees import leaves, map_tensors
 
-EAGER = Tuning(capture=False)
+EAGER = Backend(capture=False)
 
 
 class Batch(NamedTuple):
@@ -24,12 +25,12 @@ class Batch(NamedTuple):
 class Learner:
     """Two networks with an optimiser each, noise, and a factor that changes between steps."""
 
-    def __init__(self, tuning, twist=lambda learner, values: values):
+    def __init__(self, backend, twist=lambda learner, values: values):
         torch.manual_seed(0)
-        self.first, self.second = nn.Linear(3, 4).to(tuning.device), nn.Linear(4, 1).to(tuning.device)
-        self.factor, self.number, self.twist = torch.ones((), device=tuning.device), 1.0, twist
+        self.first, self.second = nn.Linear(3, 4).to(backend.device), nn.Linear(4, 1).to(backend.device)
+        self.factor, self.number, self.twist = torch.ones((), device=backend.device), 1.0, twist
         self.optimizers = [Adam(each.parameters(), 0.01) for each in (self.first, self.second)]
-        self.step = GradientStep(self.objective, self.optimizers, tuning)
+        self.step = GradientStep(self.objective, self.optimizers, backend)
 
     def objective(self, batch):
         hidden = self.twist(self, self.first(batch.inputs[0]))
@@ -51,7 +52,7 @@ def make_batch(rows=8):
 
 def test_captured_steps_train_as_eager_ones_do():
     expected = (eager := Learner(EAGER)).train([8] * 10)
-    actual = (captured := Learner(Tuning())).train([8] * 10)
+    actual = (captured := Learner(Backend())).train([8] * 10)
     torch.testing.assert_close(actual, expected)
     assert (eager.step.replayed, captured.step.replayed) == (0, 9)
     means = captured.step.take_means()
@@ -60,11 +61,11 @@ def test_captured_steps_train_as_eager_ones_do():
     assert captured.step.take_means() == {}
 
 
-@pytest.mark.parametrize("tuning", [EAGER, Tuning()])
-def test_each_loss_reaches_only_its_own_optimiser(tuning):
+@pytest.mark.parametrize("backend", [EAGER, Backend()])
+def test_each_loss_reaches_only_its_own_optimiser(backend):
     a, b, unused = (nn.Parameter(torch.ones(1)) for _ in range(3))
     optimizers = [Adam([a], 0.0), Adam([b, unused], 0.0)]
-    step = GradientStep(lambda x: ([(a * b * x).sum(), (3 * a * b * x).sum()], {}), optimizers, tuning)
+    step = GradientStep(lambda x: ([(a * b * x).sum(), (3 * a * b * x).sum()], {}), optimizers, backend)
     for x in (1.0, 2.0, 5.0):
         step(torch.tensor(x))
     assert [each.item() for optimizer in optimizers for each in optimizer.gradients] == [5, 15, 0]
@@ -72,9 +73,9 @@ def test_each_loss_reaches_only_its_own_optimiser(tuning):
 
 
 def test_preparing_changes_nothing_even_with_a_useless_batch():
-    expected = Learner(Tuning()).train([8] * 4)
-    learner = Learner(Tuning())
-    learner.step.prepare(Batch((torch.full((8, 3), torch.nan),), torch.zeros(8, 1)))
+    expected = Learner(Backend()).train([8] * 4)
+    learner = Learner(Backend())
+    learner.step.warm_up(lambda: Batch((torch.full((8, 3), torch.nan),), torch.zeros(8, 1)))
     assert learner.step.take_means() == {}
     assert all(map(torch.equal, learner.train([8] * 4), expected))
     assert learner.step.replayed == 3
@@ -83,7 +84,7 @@ def test_preparing_changes_nothing_even_with_a_useless_batch():
 def test_only_so_many_shapes_are_captured():
     sizes = [*range(2, MOST_SHAPES + 5)] * 2
     expected = Learner(EAGER).train(sizes)
-    learner = Learner(Tuning())
+    learner = Learner(Backend())
     torch.testing.assert_close(learner.train(sizes), expected)
     assert learner.step.replayed == MOST_SHAPES
 
@@ -109,8 +110,8 @@ def test_what_cannot_be_replayed_runs_eagerly_and_says_so(twist, reason, caplog,
     caplog.set_level(logging.DEBUG, "paceline.acceleration")
     batch = make_batch()
     expected = Learner(EAGER, twist).train([8] * 6)
-    learner = Learner(Tuning(), twist)
-    learner.step.prepare(batch)
+    learner = Learner(Backend(), twist)
+    learner.step.warm_up(lambda: batch)
     assert all(map(torch.equal, learner.train([8] * 6), expected))
     assert learner.step.replayed == 0
     assert caplog.text.count("runs eagerly") == 1
@@ -119,11 +120,11 @@ def test_what_cannot_be_replayed_runs_eagerly_and_says_so(twist, reason, caplog,
 
 def test_a_fault_in_the_objective_is_not_hidden():
     with pytest.raises(ZeroDivisionError):
-        Learner(Tuning(), lambda learner, values: 1 / 0).train([8])
+        Learner(Backend(), lambda learner, values: 1 / 0).train([8])
 
 
 def test_non_finite_batches_are_skipped_and_do_not_end_capture():
-    learner = Learner(Tuning())
+    learner = Learner(Backend())
     for _ in range(2):
         for _ in range(4):
             learner.step(make_batch()._replace(targets=torch.full((8, 1), torch.nan)))
@@ -133,7 +134,7 @@ def test_non_finite_batches_are_skipped_and_do_not_end_capture():
 
 def test_a_step_on_another_device_reads_nothing_back():
     """Meta tensors hold no data, so reading one, or mixing in a CPU tensor, fails."""
-    learner = Learner(Tuning(torch.device("meta")))
+    learner = Learner(Backend(torch.device("meta")))
     learner.step(map_tensors(lambda tensor: tensor.to("meta"), make_batch()))
     assert all(each.is_meta for optimizer in learner.optimizers for each in optimizer.gradients)
 
@@ -148,12 +149,12 @@ def test_large_layers_stay_close_to_plain_torch(bfloat16):
         *(nn.Linear(256, 256), nn.SiLU(), nn.Linear(256, 256), nn.SiLU(), nn.Linear(256, 1)),
     )
     images, results = torch.rand(1024, 4, 8, 8), []
-    for tuning in (EAGER, Tuning(bfloat16=bfloat16, onednn=onednn_is_fastest())):
+    for backend in (EAGER, Backend(bfloat16=bfloat16, onednn=onednn_is_fastest())):
         optimizer = Adam(network.parameters(), 0.0)
-        step = GradientStep(lambda x: ([(network(x) - 1).square().mean()], {}), [optimizer], tuning)
+        step = GradientStep(lambda x: ([(network(x) - 1).square().mean()], {}), [optimizer], backend)
         step(images)
         step(images)
-        results.append([*optimizer.gradients, *ForwardPass(lambda x: (network(x),), tuning)(images)])
+        results.append([*optimizer.gradients, *ForwardPass(lambda x: (network(x),), backend)(images)])
     worst = max((tuned - plain).norm() / plain.norm() for plain, tuned in zip(*results))
     assert step.replayed == 1
     assert 1e-4 < worst < 3e-2 if bfloat16 else worst < 1e-4
@@ -161,7 +162,7 @@ def test_large_layers_stay_close_to_plain_torch(bfloat16):
 
 def test_evaluation_takes_any_number_of_rows_and_keeps_no_gradient():
     layer = nn.Linear(128, 128)
-    evaluation = ForwardPass(lambda x: (layer(x),), Tuning(onednn=onednn_is_fastest()))
+    evaluation = ForwardPass(lambda x: (layer(x),), Backend(onednn=onednn_is_fastest()))
     for x in (torch.randn(0, 128), torch.randn(3, 128), torch.randn(128, 500).T, torch.randn(90, 4, 128)[:, 1:]):
         (result,) = evaluation(x)
         torch.testing.assert_close(result, layer(x))
@@ -185,9 +186,10 @@ def test_mapping_keeps_the_structure():
 def test_capturing_does_not_load_the_compiler_stack():
     script = """
 import sys, torch
-from paceline.acceleration.step import Adam, GradientStep, Tuning
+from paceline.acceleration.step import Adam, GradientStep
+from paceline.acceleration.backend import Backend
 layer = torch.nn.Linear(2, 2)
-step = GradientStep(lambda x: ([layer(x).sum()], {}), [Adam(layer.parameters(), 0.1)], Tuning())
+step = GradientStep(lambda x: ([layer(x).sum()], {}), [Adam(layer.parameters(), 0.1)], Backend())
 step(torch.ones(3, 2)), step(torch.ones(3, 2))
 print(step.replayed, "torch._dynamo" in sys.modules, "sympy" in sys.modules)
 """
@@ -198,7 +200,7 @@ print(step.replayed, "torch._dynamo" in sys.modules, "sympy" in sys.modules)
 def test_cuda_graphs_train_as_eager_steps_do():
     weights = []
     for capture in (False, True):
-        learner = Learner(Tuning(torch.device("cuda", 0), capture))
+        learner = Learner(Backend(torch.device("cuda", 0), capture))
         for _ in range(5):
             learner.step(map_tensors(torch.Tensor.cuda, make_batch()))
         weights.append(learner.first.weight)

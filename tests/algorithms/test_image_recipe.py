@@ -6,7 +6,8 @@ import pytest
 import torch
 from pytest import approx
 
-from paceline.algorithms.losses import entropy_shortfall
+from paceline.algorithms.entropy_floor import entropy_shortfall
+from paceline.algorithms.minibatches import Sequences
 from paceline.algorithms.ppo import PPOBatch, PPOSteps
 from paceline.networks.distributions import ActionDistribution, Gaussian
 from paceline_envs.specs import ActionSpec, BehaviorSpec, SensorSpec
@@ -35,7 +36,8 @@ def with_recipe(sensor, actions=TWO_WAYS, max_steps=1_000_000, **own):
 )
 def test_epochs_are_shared_among_a_steps_updates(sensor, own, minibatches):
     taken = [
-        rows for rows, _, _ in with_recipe(sensor, **own).minibatches(torch.arange(10)[:, None], torch.ones(10, 1))
+        rows
+        for rows, _, _ in with_recipe(sensor, **own).sampler(Sequences(torch.arange(10)[:, None], torch.ones(10, 1)))
     ]
     assert len(taken) == minibatches
     first_epoch = [row for rows in taken[:5] for row in rows.tolist()]

@@ -1,4 +1,5 @@
 import math
+from unittest import mock
 
 import pytest
 import torch
@@ -6,6 +7,7 @@ from pytest import approx
 
 from paceline.algorithms import losses
 from paceline.algorithms.experience import take
+from paceline.algorithms.lag import lag_weights
 from paceline.algorithms.ppo import PPOBatch, PPOSteps
 from support.trajectories import Script, build, experience_of, row, spec_with
 
@@ -49,7 +51,7 @@ def test_value_losses_by_hand():
 
 
 def test_the_lag_weight_is_one_without_lag_and_is_capped():
-    assert losses.lag_weights(column(-1, -2, 5), column(-1, -1, 0)).ravel().tolist() == approx([1, 1 / math.e, 2])
+    assert lag_weights(column(-1, -2, 5), column(-1, -1, 0)).ravel().tolist() == approx([1, 1 / math.e, 2])
 
 
 def test_only_an_ending_stops_extrinsic_value_and_nothing_stops_curiosity():
@@ -143,3 +145,31 @@ def test_the_buffer_widens_when_a_larger_group_turns_up():
     poca.learn(experience_of(poca, group_game(3)), 4)
     assert poca.buffer.contents(poca.device).rows.mates.present.tolist() == [[1, 0]] * 3 + [[1, 1]] * 4
     assert poca.critic.largest_group == 2
+
+
+def test_an_update_weighs_each_step_by_how_likely_its_action_has_become():
+    own = {"batch_size": 4, "buffer_size": 4, "num_epoch": 1, "lambd": 1}
+    spec = spec_with(0, (2,))
+    ppo = build("ppo", spec, hyperparameters=own, reward_signals={"extrinsic": {"gamma": 0}})
+    for parameter in ppo.optimizer.parameters:
+        parameter.data.zero_()  # each choice now has the chance 0.5, and every value is 0
+    data = experience_of(ppo, Script(spec=spec).episode(4))
+    data.rewards[:4] = column(1, 1, -1, -1)
+    data.rows.log_probs[:4] = column(0.5, 1, 0.4, 0.01).log()
+    batches, step = [], ppo.gradient_step
+    ppo.gradient_step = mock.Mock(wraps=step, side_effect=batches.append)
+    ppo.buffer.add(data)
+    ppo.update(ppo.buffer.contents(ppo.device))
+    ((steps, *_),) = batches
+    order = steps.observations[0].ravel().argsort()
+    assert steps.advantages[order].ravel().tolist() == approx([1, 0.5, -1.25, -2], abs=1e-5)
+    assert steps.anchor_log_probs.exp().ravel().tolist() == approx([0.5] * 4, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("hidden_units", "repeatable", "lag"), [(8, False, 10240), (8, True, 149), (2048, True, 10240)]
+)
+def test_a_seeded_run_lags_only_as_long_as_its_update_takes(hidden_units, repeatable, lag):
+    # The small network's 30 gradient steps cost 12.4 million multiply-adds each, and a decision is worth 2.5 million.
+    pace = build("ppo", network_settings={"hidden_units": hidden_units}).pace(repeatable)
+    assert (pace.report_every, pace.lag) == (512, lag)

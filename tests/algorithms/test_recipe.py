@@ -44,34 +44,49 @@ def test_reused_trajectories_start_from_the_memory_before_them():
 
 
 @pytest.mark.parametrize(("kl", "scheduled", "factor"), [(0.0064, 1, 1.25), (1e-6, 1, 2), (9, 1, 0.5), (0.005, 0.5, 1)])
-def test_steering_by_hand(kl, scheduled, factor):
-    steering = AdaptiveLearningRate(0.01)
-    assert steering.rate(scheduled, 1, 3.0) == scheduled
-    steering.observe(kl)
-    assert steering.rate(scheduled, 1, 3.0) == approx(factor * scheduled)
+def test_the_adaptive_rate_by_hand(kl, scheduled, factor):
+    adaptive = AdaptiveLearningRate(0.01)
+    assert adaptive.rate(scheduled, 1, 3.0) == scheduled
+    adaptive.observe(kl)
+    assert adaptive.rate(scheduled, 1, 3.0) == approx(factor * scheduled)
+
+
+def test_without_a_target_the_rate_is_the_scheduled_one():
+    adaptive = AdaptiveLearningRate(None)
+    adaptive.observe(9.0)
+    assert [adaptive.rate(0.3, 1, variance) for variance in (99, 99, 0.001)] == [0.3] * 3
+
+
+@pytest.mark.parametrize("target_kl", [0.001, 0.01])
+def test_updates_come_to_move_the_policy_as_far_as_the_target(target_kl):
+    adaptive = AdaptiveLearningRate(target_kl)
+    for _ in range(10):
+        kl = 0.0002 * adaptive.rate(1, 1, 1.0) ** 2  # a policy whose divergence grows with the square of the step
+        adaptive.observe(kl)
+    assert kl == approx(target_kl)
 
 
 def test_steps_shrink_when_advantages_fall_quiet():
-    steering = AdaptiveLearningRate(0.01)
-    assert [steering.rate(1, 1, variance) for variance in (99, 99)] == [1, 1]
+    adaptive = AdaptiveLearningRate(0.01)
+    assert [adaptive.rate(1, 1, variance) for variance in (99, 99)] == [1, 1]
     # The usual variance is (99 + 99 + 2) / 3, and 2 is 6% of half of that.
-    assert steering.rate(1, 1, 2) == approx(0.06**0.5) and steering.wanted_kl == approx(0.0006)
-    assert steering.rate(1, 1, 99) == 1 and steering.wanted_kl == 0.01
+    assert adaptive.rate(1, 1, 2) == approx(0.24495, abs=1e-5) and adaptive.wanted_kl == approx(0.0006)
+    assert adaptive.rate(1, 1, 99) == 1 and adaptive.wanted_kl == 0.01
 
 
 @pytest.mark.parametrize("freak", [1e12, float("inf"), float("nan"), 0.0])
 def test_one_freak_update_does_not_slow_the_next(freak):
-    steering = AdaptiveLearningRate(0.01)
-    assert {steering.rate(1, 1, variance) for variance in [1.0] * 20 + [freak, 1.0]} == {1}
+    adaptive = AdaptiveLearningRate(0.01)
+    assert {adaptive.rate(1, 1, variance) for variance in [1.0] * 20 + [freak, 1.0]} == {1}
 
 
-def test_steering_recovers_from_smaller_rewards():
-    steering = AdaptiveLearningRate(0.01)
-    rates = [steering.rate(1, 1, variance) for variance in [100.0] * 20_000 + [1.0] * 5000]
+def test_the_adaptive_rate_recovers_from_smaller_rewards():
+    adaptive = AdaptiveLearningRate(0.01)
+    rates = [adaptive.rate(1, 1, variance) for variance in [100.0] * 20_000 + [1.0] * 5000]
     assert rates[20_000] < 0.15 and rates[-1] == 1
 
 
-def test_steering_resumes_with_or_without_a_usual_variance():
+def test_the_adaptive_rate_resumes_with_or_without_a_usual_variance():
     before, resumed, older = AdaptiveLearningRate(0.01), AdaptiveLearningRate(0.01), AdaptiveLearningRate(0.01)
     before.rate(1, 1, 99)
     resumed.load_state_dict(before.state_dict())
@@ -103,9 +118,9 @@ def test_ppo_learns_large_returns_at_unit_scale(shared):
     before = ppo.value_estimator(data)[0]
     assert ppo.learn(data, 0)
     # The returns are 400, 300, 200 and 100, and the critic, which has not moved, says about 0.
-    assert (ppo.scale.mean.item(), ppo.scale.deviation.item()) == approx((250, 12500**0.5))
-    assert ppo.take_statistics()["Losses/Value Loss"] == approx([1 + 250**2 / 12500], rel=0.01)
-    assert torch.allclose(ppo.scale.from_outputs(ppo.value_estimator(data)[0]), before, atol=1e-3)
+    assert (ppo.popart.mean.item(), ppo.popart.deviation.item()) == approx((250, 12500**0.5))
+    assert ppo.take_statistics()["Losses/Value Loss"] == approx([6], rel=0.01)
+    assert torch.allclose(ppo.popart.from_outputs(ppo.value_estimator(data)[0]), before, atol=1e-3)
 
 
 @pytest.mark.parametrize("end", ["done", "cut"])
@@ -162,7 +177,7 @@ def test_the_higher_rate_fades_to_the_written_one(step, rate):
 def share_followed(sac):
     sac.value.heads.bias.data.fill_(1)
     sac.target.heads.bias.data.fill_(0)
-    sac.follow_value()
+    sac.update_target()
     return sac.target.heads.bias.item()
 
 
@@ -208,7 +223,7 @@ def test_the_recipe_can_be_added_to_trained_weights_or_removed(was_on, start, tr
     assert "afresh" not in caplog.text
 
 
-def test_steering_carries_over_to_a_resumed_run_but_not_to_a_new_one(tmp_path):
+def test_the_adaptive_rate_carries_over_to_a_resumed_run_but_not_to_a_new_one(tmp_path):
     def updates(steps, **start):
         return train(tmp_path, "ppo", "efficient", steps, **start)["algorithm"]["steering"]["updates"]
 

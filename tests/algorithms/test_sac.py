@@ -5,7 +5,7 @@ import torch
 from pytest import approx
 
 from paceline.algorithms.sac import SACBatch
-from support.trajectories import Script, build, experience_of, spec_with
+from support.trajectories import Script, build, experience_of, row, spec_with
 
 
 def steps_taken(sac):
@@ -32,12 +32,34 @@ def test_discrete_losses_by_hand():
     sac = build("sac", spec_with(0, (2, 2)), hyperparameters={"init_entcoef": 0.5})
     flatten(sac, q1=[1.0, 3, 5, 7], q2=[2.0, 2, 2, 2], value=[1.0], target=[4.0])
     (policy, _, entropy), statistics = sac.losses(one_step([1.0, 0, 0, 1], 4))
-    log_half = math.log(0.5)
-    assert statistics["Losses/Q1 Loss"].item() == approx(0.5 * (3 - (1 + 7) / 2) ** 2)
-    assert statistics["Losses/Q2 Loss"].item() == approx(0.5 * (3 - 2) ** 2)
-    assert statistics["Losses/Value Loss"].item() == approx(0.5 * (1 - (2 - 0.5 * log_half)) ** 2, abs=1e-5)
-    assert policy.item() == approx(2 * 0.5 * log_half - (2 + 6), abs=1e-5)
-    assert entropy.item() == approx(-log_half * (log_half + 0.2 * math.log(2)), abs=1e-5)
+    # The return is 1 + 0.5 x 4 = 3. The chosen outputs average 4 in Q1 and 2 in Q2. Each branch has 0.693 of entropy.
+    assert (statistics["Losses/Q1 Loss"].item(), statistics["Losses/Q2 Loss"].item()) == approx((0.5, 0.5))
+    assert statistics["Losses/Value Loss"].item() == approx(0.90663, abs=1e-5)  # V is 1, and should be 2.347
+    assert policy.item() == approx(-8.69315, abs=1e-5)
+    assert entropy.item() == approx(-0.38436, abs=1e-5)
+
+
+@pytest.mark.parametrize(("bias", "falls"), [(0.0, True), (9.0, False)])
+def test_the_entropy_weight_falls_while_the_policy_is_random_and_rises_once_it_is_certain(bias, falls):
+    spec = spec_with(0, (2,))
+    sac = build("sac", spec, hyperparameters={"batch_size": 4})
+    sac.actor.discrete.logits.bias.data[0] = bias
+    sac.learn(experience_of(sac, Script(spec=spec).episode(8)), 8)
+    weight = sac.coefficients()["Policy/Discrete Entropy Coeff"]
+    assert weight != 1 and (weight < 1) == falls
+
+
+def test_q_learns_the_discounted_return_of_a_chain():
+    own = {"batch_size": 32, "learning_rate": 0.01, "tau": 0.2, "init_entcoef": 1e-9, "steps_per_update": 0.05}
+    spec = spec_with(0, (1,))
+    sac = build("sac", spec, True, hyperparameters=own, reward_signals={"extrinsic": {"gamma": 0.5}})
+    script = Script(spec=spec)
+    for _ in range(12):
+        for place in range(4):
+            script.request(row(0, place - 1, 1.0, "done" if place == 3 else None))
+    sac.learn(experience_of(sac, script), 36)
+    values, _ = sac.q1([torch.tensor([[-1.0], [0], [1]])])
+    assert values.ravel().tolist() == approx([1.75, 1.5, 1], abs=0.03)
 
 
 @pytest.mark.parametrize("branches", [(), (2,)])
@@ -63,15 +85,16 @@ def test_it_takes_the_gradient_steps_that_the_config_asks_for(per_update, warm_u
     for step in 40, 60:
         sac.learn(experience_of(sac, script.episode(20)), step)
     assert steps_taken(sac) == expected
-    assert sac.signal_updates == (60 - warm_up) // 5 - 1
+    assert sac.signals[1].optimizer.state_dict()["step"] == {0: 11, 20: 7, 50: 1}[warm_up]
 
 
 def test_the_target_follows_the_value_network_by_tau():
     sac = build("sac", hyperparameters={"batch_size": 2, "tau": 0.25, "steps_per_update": 2})
-    before = sac.target.heads.bias.clone()
+    sac.target.heads.bias.data.fill_(4)
+    sac.value.heads.bias.data.fill_(8)
     sac.learn(experience_of(sac, Script().episode(4)), 4)
     assert steps_taken(sac) == 1
-    assert torch.allclose(sac.target.heads.bias, 0.75 * before + 0.25 * sac.value.heads.bias)
+    assert sac.target.heads.bias.item() == approx(5, abs=1e-3)
 
 
 def test_a_time_limit_bootstraps_from_the_terminal_observation():

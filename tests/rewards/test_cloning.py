@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from paceline.acceleration.device import Tuning
+from paceline.acceleration.backend import Backend
 from paceline.algorithms.cloning import Cloning, cut_sequences
 from paceline.algorithms.schedules import scheduled
 from paceline.networks.actor import Actor
@@ -22,7 +22,7 @@ def pupil(demo_path, squashed=False, memory=None, **keys):
         behavioral_cloning=CloningSettings(demo_path=demo_path, **keys),
     )
     actor = Actor(SPEC, settings.network_settings, squashed)
-    return actor, Cloning(actor, settings, squashed, Tuning())
+    return actor, Cloning(actor, settings, squashed, Backend())
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from paceline.acceleration.device import Tuning
+from paceline.acceleration.backend import Backend
 from paceline.rewards.build import build_signals
 from paceline.settings import (
     CuriositySettings,
@@ -29,7 +29,7 @@ EVERY_SENSOR = BehaviorSpec(
     ActionSpec(1, (2,)),
 )
 LEARNED = ["curiosity", "rnd", "gail", "vail"]
-EAGER = Tuning(capture=False)
+EAGER = Backend(capture=False)
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +39,7 @@ def seeded():
 
 @pytest.fixture
 def build(tmp_path):
-    def build(kind, spec=SPEC, tuning=EAGER, squashed=False, normalize=False, **keys):
+    def build(kind, spec=SPEC, backend=EAGER, squashed=False, normalize=False, **keys):
         network = NetworkSettings(hidden_units=16, normalize=normalize, memory=MemorySettings())
         if kind in ("gail", "vail"):
             demo = tmp_path / "expert.demo"
@@ -48,7 +48,7 @@ def build(tmp_path):
                 random_demo(demo, spec)
             kind = "gail"
         settings = {"curiosity": CuriositySettings, "rnd": RNDSettings, "gail": GAILSettings}[kind]
-        return build_signals({kind: settings(network_settings=network, **keys)}, spec, squashed, tuning)[0]
+        return build_signals({kind: settings(network_settings=network, **keys)}, spec, squashed, backend)[0]
 
     return build
 
@@ -223,7 +223,7 @@ def test_a_restored_signal_carries_on_exactly(build, tmp_path, kind):
 
 @pytest.mark.parametrize("kind", LEARNED)
 def test_captured_updates_agree_with_eager_ones(build, kind):
-    eager, captured = build(kind), build(kind, tuning=Tuning())
+    eager, captured = build(kind), build(kind, backend=Backend())
     captured.load_state_dict(eager.state_dict())
     batches = [random_steps(SPEC, 8) for _ in range(4)]
     torch.testing.assert_close(trained(captured, batches), trained(eager, batches), rtol=1e-3, atol=1e-4)

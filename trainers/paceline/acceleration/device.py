@@ -1,4 +1,4 @@
-"""Where a behaviour learns, and on how many threads. Nothing here depends on timing, so seeded runs repeat."""
+"""Where a behaviour learns, and on how many threads."""
 
 import itertools
 import logging
@@ -8,9 +8,8 @@ from dataclasses import dataclass
 
 import torch
 
-from paceline.acceleration.cores import available_cores
 from paceline.acceleration.gpu_problems import warn_of_idle_card
-from paceline.settings import BehaviorSettings, TorchSettings
+from paceline.settings import BehaviorSettings
 from paceline_envs.errors import PacelineError
 from paceline_envs.specs import BehaviorSpec
 
@@ -29,7 +28,7 @@ ENTITY_WORK = 5 * 128 * 128
 
 @dataclass(frozen=True)
 class Tuning:
-    """With `capture` off, networks run exactly as written, in plain torch."""
+    """What the kernels and the recorder may do. By default, networks run in full precision on one thread."""
 
     device: torch.device = torch.device("cpu")  # noqa: RUF009 (immutable)
     capture: bool = True
@@ -37,11 +36,6 @@ class Tuning:
     normalized: bool = False  # observations are near zero, where bfloat16 can tell them apart
     onednn: bool = False
     threads: int = 1
-
-    def apply(self) -> None:
-        """Sets the calling thread up for this behaviour's next work."""
-        if torch.get_num_threads() != self.threads:
-            torch.set_num_threads(self.threads)
 
 
 def check_numpy() -> None:
@@ -52,24 +46,6 @@ def check_numpy() -> None:
         raise PacelineError(
             f'torch {torch.__version__} cannot work with this numpy. Run `pip install "numpy<2"`, or upgrade torch.'
         ) from error
-
-
-def choose_tuning(
-    torch_settings: TorchSettings, spec: BehaviorSpec, behavior_settings: BehaviorSettings, workers: int
-) -> Tuning:
-    work = step_work(spec, behavior_settings)
-    device = find_device(torch_settings.device) if torch_settings.device else _default_device(work)
-    on_cpu = device.type == "cpu"
-    tuning = Tuning(
-        device,
-        capture=torch_settings.capture,
-        bfloat16=on_cpu and torch_settings.reduced_precision and cpu_has_bfloat16(),
-        normalized=behavior_settings.network_settings.normalize,
-        onednn=on_cpu and onednn_is_fastest(),
-        threads=torch_settings.threads or (choose_threads(work, available_cores(), workers) if on_cpu else 1),
-    )
-    logger.debug("Learning with %s", tuning)
-    return tuning
 
 
 def step_work(spec: BehaviorSpec, settings: BehaviorSettings) -> int:
@@ -122,7 +98,7 @@ def _device_count(kind: str) -> int:
         return backend.device_count() if backend and backend.is_available() else 0
 
 
-def _default_device(work: int) -> torch.device:
+def best_device(work: int) -> torch.device:
     if not _device_count("cuda"):
         if work >= WORK_FOR_A_GPU:
             warn_of_idle_card(str(torch.__version__), torch.version.cuda)

@@ -21,7 +21,7 @@ ONEDNN_MULTIPLY_ADDS = 2**21
 
 @contextmanager
 def cpu_kernels(tuning: Tuning) -> Iterator[None]:
-    if tuning.device.type == "cpu" and tuning.capture:
+    if tuning.device.type == "cpu":
         with _Kernels(tuning):
             yield
     else:

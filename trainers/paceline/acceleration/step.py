@@ -1,4 +1,4 @@
-"""What algorithms call: a gradient step, a forward pass and a target update, each by the fastest path."""
+"""A gradient step, a forward pass and a target update, each by the fastest path."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -47,11 +47,17 @@ class GradientStep:
         self._names: list[str] = []
         self._statistics = self._totals = torch.zeros(0, device=tuning.device)
         self._count = 0
+        self._warm = False
         self.replayed = 0  # how many steps ran captured
 
-    def prepare(self, batch: Any) -> None:
-        """Gets ready for batches of this shape, without changing the weights or the random generator."""
-        self._captured(batch, leaves(batch))
+    def warm_up(self, example: Callable[[], Any]) -> None:
+        """The first call records the step for batches like this, so that the first update need not wait for that.
+
+        It changes neither the weights nor the random generator.
+        """
+        if not self._warm:
+            self._warm, batch = True, example()
+            self._captured(batch, leaves(batch))
 
     def __call__(self, batch: Any) -> None:
         tensors = leaves(batch)

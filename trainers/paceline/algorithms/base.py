@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from paceline.acceleration.device import Tuning
+from paceline.acceleration.backend import Backend
+from paceline.algorithms.auxiliary import AuxiliaryLearning
 from paceline.algorithms.cloning import Cloning
 from paceline.algorithms.experience import Experience, read_trajectories
 from paceline.algorithms.value_estimator import block_rows
@@ -18,7 +19,6 @@ from paceline.rewards.build import build_signals
 from paceline.rewards.signal import Transitions
 from paceline.rollout.messages import Pace, TrajectoryBatch
 from paceline.settings import BehaviorSettings
-from paceline.tensor_trees import map_tensors
 from paceline_envs.specs import BehaviorSpec
 
 
@@ -27,20 +27,20 @@ class Algorithm:
 
     squashed = False  # actions pass through tanh, and their deviation depends on the observation
     with_mates = False  # rows include each agent's group
+    times_auxiliary = False  # `learn` calls `auxiliary` itself, on its own minibatches
 
-    def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, tuning: Tuning) -> None:
-        self.spec, self.settings, self.tuning, self.device = spec, settings, tuning, tuning.device
-        self.hyperparameters = settings.hyperparameters
+    def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, backend: Backend) -> None:
+        self.spec, self.settings, self.backend, self.device = spec, settings, backend, backend.device
+        self.hyperparameters: Any = settings.hyperparameters
         memory = settings.network_settings.memory
         self.sequence_length = memory.sequence_length if memory else 1
         self.actor = Actor(spec, settings.network_settings, self.squashed).to(self.device)
         self.normalizers = [self.actor.body.normalizers]
-        self.signals = build_signals(settings.reward_signals, spec, self.squashed, tuning)
-        self.learning_signals = [signal for signal in self.signals if signal.name != "extrinsic"]
-        self.needs_next = any(signal.needs_next_observations for signal in self.signals)
+        self.signals = build_signals(settings.reward_signals, spec, self.squashed, backend)
         self.gammas = torch.tensor([signal.gamma for signal in self.signals], device=self.device)
         self.ending = torch.tensor([float(signal.ends_with_episode) for signal in self.signals], device=self.device)
-        self.cloning = Cloning(self.actor, settings, self.squashed, tuning) if settings.behavioral_cloning else None
+        self.cloning = Cloning(self.actor, settings, self.squashed, backend) if settings.behavioral_cloning else None
+        self.auxiliary = AuxiliaryLearning(self.signals, self.cloning, backend)
         self.stopping = threading.Event()  # once set, a long update should return early
         self.samples: dict[str, list[float]] = defaultdict(list)
 
@@ -48,9 +48,9 @@ class Algorithm:
     def sequences_per_minibatch(self) -> int:
         return max(1, int(self.hyperparameters.batch_size) // self.sequence_length)
 
-    def build_critic_inputs(self) -> Normalizers:
-        """The actor's normalisers, or the critics' own if only they are to have any. Both are updated moves both."""
-        if self.hyperparameters.normalize_critic_inputs and not self.settings.network_settings.normalize:
+    def critic_normalizers(self, always: bool) -> Normalizers:
+        """The actor's. With `always`, critics get their own where the actor has none."""
+        if always and not self.settings.network_settings.normalize:
             self.normalizers.append(Normalizers(self.spec.sensors, enabled=True))
         return self.normalizers[-1]
 
@@ -76,7 +76,7 @@ class Algorithm:
         rewards = torch.zeros(len(rows.rewards), len(self.signals))
         experience = Experience(rows, rewards, info.lengths, info.first, agents)
         for block in experience.is_step.nonzero().ravel().split(4 * block_rows(rows)):
-            steps = self.on_device(rows.transitions(block, torch.ones(len(block)), self.needs_next))
+            steps = self.on_device(rows.transitions(block, torch.ones(len(block)), self.auxiliary.needs_next))
             rewards[block] = self.rewards(steps).cpu()
             if training:
                 for normalizers in self.normalizers:
@@ -94,7 +94,7 @@ class Algorithm:
         return self.gammas * (1 - done[:, None] * self.ending)
 
     def on_device(self, batch: Any) -> Any:
-        return batch if self.device.type == "cpu" else map_tensors(lambda tensor: tensor.to(self.device), batch)
+        return self.backend.to_device(batch)
 
     def actor_on_cpu(self) -> Actor:
         """For export, whose arithmetic on the weights would fail on a GPU that is out of memory."""
@@ -124,8 +124,13 @@ class Algorithm:
 
     def parts(self) -> dict[str, Any]:
         """Everything that has state, by the name it is saved under."""
-        own: dict[str, Any] = {name: part for name, part in vars(self).items() if hasattr(part, "load_state_dict")}
-        return own | {f"signal.{signal.name}": signal for signal in self.signals}
+        parts = {"actor": self.actor, "cloning": self.cloning, **self.own_parts()}
+        parts |= {f"signal.{signal.name}": signal for signal in self.signals}
+        return {name: part for name, part in parts.items() if part is not None}
+
+    def own_parts(self) -> dict[str, Any]:
+        """A subclass lists its parts here, or has them found among its attributes. None stands for one that is off."""
+        return {name: part for name, part in vars(self).items() if hasattr(part, "load_state_dict")}
 
     def state_dict(self) -> dict[str, Any]:
         return {name: part.state_dict() for name, part in self.parts().items()}

@@ -5,9 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from paceline.acceleration.adam import Adam
-from paceline.acceleration.device import Tuning
-from paceline.acceleration.step import GradientStep
+from paceline.acceleration.backend import Backend
 from paceline.algorithms.schedules import scheduled
 from paceline.networks.actor import Actor
 from paceline.networks.layers import concat, masked_mean
@@ -17,28 +15,29 @@ from paceline.settings import BehaviorSettings
 from paceline.tensor_trees import map_tensors
 
 DEFAULT_EPOCHS = 3
+DEFAULT_RATE, DEFAULT_BATCH_SIZE = 3e-4, 256  # for a plug-in that has no such keys
 RATE_FLOOR = 1e-10
 PADDING = -1
 
 
 class Cloning:
-    def __init__(self, actor: Actor, settings: BehaviorSettings, squashed: bool, tuning: Tuning) -> None:
+    def __init__(self, actor: Actor, settings: BehaviorSettings, squashed: bool, backend: Backend) -> None:
         cloning, memory = settings.behavioral_cloning, settings.network_settings.memory
         assert cloning is not None
         self._actor, self._settings = actor, cloning
-        self._rate = settings.hyperparameters.learning_rate * cloning.strength
-        self._recorded, ends = recorded_transitions(cloning, actor.spec, squashed, tuning.device)
+        self._rate = getattr(settings.hyperparameters, "learning_rate", DEFAULT_RATE) * cloning.strength
+        self._recorded, ends = recorded_transitions(cloning, actor.spec, squashed, backend.device)
         self._length = memory.sequence_length if memory else 1
-        self._sequences = cut_sequences(ends, self._length).to(tuning.device)
+        self._sequences = cut_sequences(ends, self._length).to(backend.device)
         available = len(self._sequences)
-        batch_size = cloning.batch_size or settings.hyperparameters.batch_size
+        batch_size = cloning.batch_size or getattr(settings.hyperparameters, "batch_size", DEFAULT_BATCH_SIZE)
         self._per_batch = max(1, min(batch_size // self._length, available))
         per_pass = (
             min(cloning.samples_per_update // self._length, available) if cloning.samples_per_update else available
         )
         self._batches = max(1, per_pass // self._per_batch)
-        self.optimizer = Adam(actor.parameters(), self._rate)
-        self._step = GradientStep(self.objective, [self.optimizer], tuning)
+        self.optimizer = backend.optimizer(actor.parameters(), self._rate)
+        self._step = backend.gradient_step(self.objective, [self.optimizer])
 
     def update(self, step: int) -> None:
         fade = self._settings.steps

@@ -1,4 +1,4 @@
-"""A learning rate steered by how far updates move the policy, an idea from rsl_rl.
+"""A learning rate that adapts to how far updates move the policy, an idea from rsl_rl.
 
 Once a task is solved, its advantages are noise, which standardising blows up to full size. Moving the policy as far as
 ever on those unlearns the task, so steps shrink when advantages vary much less than is usual for the run.
@@ -14,13 +14,19 @@ MEMORY_UPDATES, GREATEST_SURPRISE = 1000, 10
 
 
 class AdaptiveLearningRate:
-    def __init__(self, target_kl: float) -> None:
-        self.target_kl = self.wanted_kl = target_kl
+    """Without a `target_kl` it gives the scheduled rate."""
+
+    transfers = False  # what was usual in one task says nothing of another
+
+    def __init__(self, target_kl: float | None) -> None:
+        self.target_kl = self.wanted_kl = target_kl or 0.0
         self.factor = 1.0
         self.usual_variance, self.updates = 0.0, 0.0
 
     def rate(self, scheduled: float, initial: float, advantage_variance: float) -> float:
-        """The target fades with the schedule, or steering would undo it."""
+        """The target fades with the schedule, or adapting would undo it."""
+        if not self.target_kl:
+            return scheduled
         signal = self.signal(advantage_variance)
         self.wanted_kl = self.target_kl * signal * scheduled / initial if initial else 0.0
         return self.factor * math.sqrt(signal) * scheduled
@@ -35,7 +41,7 @@ class AdaptiveLearningRate:
         return min(1.0, variance / (QUIET * self.usual_variance))
 
     def observe(self, kl: float) -> None:
-        if math.isfinite(kl):
+        if self.target_kl and math.isfinite(kl):
             # The divergence grows with the square of a step.
             change = min(max(math.sqrt(self.wanted_kl / max(kl, 1e-9)), 0.5), 2.0)
             self.factor = min(max(self.factor * change, LEAST_FACTOR), GREATEST_FACTOR)

@@ -3,10 +3,7 @@
 import torch
 from torch import Tensor
 
-from paceline.networks.distributions import ActionDistribution
-from paceline.networks.layers import masked_mean, split
-
-LARGEST_LAG_WEIGHT = 2.0
+from paceline.networks.layers import masked_mean
 
 
 def generalized_advantages(rewards: Tensor, values: Tensor, discounts: Tensor, is_step: Tensor, lambd: float) -> Tensor:
@@ -26,22 +23,10 @@ def standardized(advantages: Tensor, is_step: Tensor) -> Tensor:
     return (advantages - steps.mean()) / (steps.std(correction=0) + 1e-10)
 
 
-def lag_weights(anchor_log_probs: Tensor, acted_log_probs: Tensor) -> Tensor:
-    """Corrects for data from an older policy than the one the update starts from (Hilton et al. 2021)."""
-    return (anchor_log_probs - acted_log_probs).exp().clamp(max=LARGEST_LAG_WEIGHT)
-
-
 def clipped_policy_loss(ratios: Tensor, advantages: Tensor, epsilon: Tensor, real: Tensor) -> Tensor:
     """Each continuous value and each branch is a column, clipped on its own."""
     clipped = torch.minimum(torch.maximum(ratios, 1 - epsilon), 1 + epsilon)
     return -masked_mean(torch.minimum(ratios * advantages, clipped * advantages), real)
-
-
-def entropy_shortfall(policy: ActionDistribution, allowed: Tensor, share: Tensor, real: Tensor) -> Tensor:
-    """How far the branches' mean entropy is below `share` of what an even choice among allowed actions has."""
-    masks = split(allowed, [branch.shape[1] for branch in policy.logits])
-    gaps = [share * mask.sum(1).clamp(min=1).log() - entropy for mask, entropy in zip(masks, policy.branch_entropies())]
-    return masked_mean(sum(gaps[1:], gaps[0]), real).relu()
 
 
 def value_loss(values: Tensor, returns: Tensor, real: Tensor) -> Tensor:

@@ -5,8 +5,6 @@ mates did, but not what it did. An agent's advantage is the group's return less 
 early bootstraps from the value of its survivors, which `rollout.groups` puts in its closing row.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
@@ -17,10 +15,11 @@ from paceline.networks.critics import GroupCritic
 
 
 class POCA(PPO):
+    critic: GroupCritic
     with_mates = True
     most_mates = 0
 
-    def build_critic(self) -> tuple[nn.Module, int]:
+    def build_critic(self) -> tuple[GroupCritic, int]:
         """The value and the baseline each have a memory; they are kept side by side."""
         critic = GroupCritic(self.spec, self.settings.network_settings, len(self.signals), self.actor.body.normalizers)
         return critic, 2 * critic.memory_size
@@ -51,6 +50,7 @@ class POCA(PPO):
 
     def critic_loss(self, batch: PPOBatch, actor_features: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         steps = batch.steps
+        assert steps.mates is not None
         values, baselines, _, _ = self.assess(steps.observations, steps.mates, batch.critic_memory)
         value_loss = self.value_loss(values, batch)
         old_baselines = self.baselines(steps.old_estimates)
@@ -58,7 +58,7 @@ class POCA(PPO):
         statistics = {"Losses/Value Loss": value_loss, "Losses/Baseline Loss": baseline_loss}
         return value_loss + 0.5 * baseline_loss, statistics
 
-    def mates(self, rows: Rows) -> Any:
+    def mates(self, rows: Rows) -> Mates:
         """A leaver's closing row can hold one mate more than any step does; the loss is spared that column."""
         assert rows.mates is not None
         observations, actions, present = rows.mates

@@ -13,13 +13,16 @@ MEMORY_STEPS = 5000  # about how many recent returns set the scale
 class PopArt(nn.Module):
     """Turns a critic's [rows, signals, outputs] into values. It changes nothing until it is fitted."""
 
+    optional = True  # a checkpoint without it did not use it, and fresh values say the same
+
     count: Tensor
     mean: Tensor
     square: Tensor
     deviation: Tensor
 
-    def __init__(self, signals: int) -> None:
+    def __init__(self, signals: int, enabled: bool = True) -> None:
         super().__init__()
+        self.enabled = enabled
         self.register_buffer("count", torch.zeros(()))
         self.register_buffer("mean", torch.zeros(signals, 1))
         self.register_buffer("square", torch.ones(signals, 1))
@@ -38,6 +41,8 @@ class PopArt(nn.Module):
     @torch.no_grad()
     def fit(self, returns: Tensor, critics: Iterable[ValueHeads]) -> None:
         """Follow [rows, signals] returns, and rescale the heads so that no value changes."""
+        if not self.enabled:
+            return
         self.count.clamp_(max=MEMORY_STEPS).add_(len(returns))
         weight = len(returns) / self.count
         mean = self.mean.lerp(returns.mean(0)[:, None], weight)

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
-from paceline.acceleration.adam import Adam
-from paceline.acceleration.device import Tuning
-from paceline.acceleration.step import GradientStep, SoftUpdate
+from paceline.acceleration.backend import Backend
 from paceline.algorithms.base import Algorithm
 from paceline.algorithms.buffers import ReplayBuffer
 from paceline.algorithms.experience import Experience, Rows, pad_sequences, padded_size, split, take
+from paceline.algorithms.head_start import HeadStart
 from paceline.algorithms.losses import generalized_advantages
 from paceline.algorithms.popart import PopArt
 from paceline.algorithms.schedules import scheduled
@@ -23,13 +22,12 @@ from paceline.networks.layers import concat, masked_mean
 from paceline.networks.normalizer import Normalizers
 from paceline.rewards.signal import Transitions
 from paceline.rollout.messages import Pace
-from paceline.settings import BehaviorSettings
+from paceline.settings import BehaviorSettings, SACHyperparameters
 from paceline_envs.specs import ActionSpec, BehaviorSpec
 
 logger = logging.getLogger(__name__)
 
 UPDATES_PER_REPORT = 32  # and so per published policy
-HEAD_START = 5000  # gradient steps until `learning_rate_factor` has faded; kept up, it can unlearn a solved task
 
 Batch = TypeVar("Batch")
 
@@ -69,82 +67,59 @@ class EntropyCoefficients(nn.Module):
 
 
 class SAC(Algorithm):
+    hyperparameters: SACHyperparameters
     squashed = True
+    times_auxiliary = True
 
-    def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, tuning: Tuning) -> None:
-        super().__init__(spec, settings, tuning)
-        actions, rate = spec.actions, self.hyperparameters.learning_rate
-        inputs = self.build_critic_inputs()
+    def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, backend: Backend) -> None:
+        super().__init__(spec, settings, backend)
+        own, actions = self.hyperparameters, spec.actions
+        inputs = self.critic_normalizers(own.normalize_critic_inputs)
         self.q1, self.q2 = (self.build_critic(inputs, actions.continuous, max(1, actions.choices)) for _ in range(2))
         self.value, self.target = self.build_critic(inputs), self.build_critic(inputs).requires_grad_(False)
         self.target.load_state_dict(self.value.state_dict())
-        self.scale = PopArt(len(self.signals)).to(self.device)
-        self.entropy = EntropyCoefficients(actions, self.hyperparameters.init_entcoef).to(self.device)
-        self.actor_optimizer = Adam(self.actor.parameters(), rate)
-        self.critic_optimizer = Adam([*self.q1.parameters(), *self.q2.parameters(), *self.value.parameters()], rate)
-        self.entropy_optimizer = Adam(self.entropy.parameters(), rate)
-        self.optimizers = [self.actor_optimizer, self.critic_optimizer, self.entropy_optimizer]
-        self.gradient_step = GradientStep(self.losses, self.optimizers, tuning)
-        tau = min(1.0, self.hyperparameters.tau * self.hyperparameters.tau_factor)
-        self.follow_value = SoftUpdate(self.target, self.value, tau)
-        self.value_estimator = ValueEstimator(self.estimate, self.value.memory_size, self.sequence_length, tuning)
-        size = self.hyperparameters.buffer_size
-        closing_rows = size // settings.time_horizon + 1
+        self.update_target = backend.target_update(self.target, self.value, min(1.0, own.tau * own.tau_factor))
+        self.value_estimator = ValueEstimator(self.estimate, self.value.memory_size, self.sequence_length, backend)
+        self.entropy = EntropyCoefficients(actions, own.init_entcoef).to(self.device)
+
+        critics = [*self.q1.parameters(), *self.q2.parameters(), *self.value.parameters()]
+        self.actor_optimizer = backend.optimizer(self.actor.parameters(), own.learning_rate)
+        self.critic_optimizer = backend.optimizer(critics, own.learning_rate)
+        self.entropy_optimizer = backend.optimizer(self.entropy.parameters(), own.learning_rate)
+        optimizers = [self.actor_optimizer, self.critic_optimizer, self.entropy_optimizer]
+        self.gradient_step = backend.gradient_step(self.losses, optimizers)
+
+        closing_rows = own.buffer_size // settings.time_horizon + 1
         # Even if every step closes a trajectory, a minibatch's worth must fit.
-        self.buffer = ReplayBuffer(max(size + closing_rows, 3 * self.hyperparameters.batch_size), self.sequence_length)
+        self.buffer = ReplayBuffer(max(own.buffer_size + closing_rows, 3 * own.batch_size), self.sequence_length)
         self.stored_replay: dict[str, Any] | None = None
         self.updates = self.signal_updates = 0
 
-    def build_critic(self, normalizers: Normalizers, extra_size: int = 0, outputs: int = 1) -> Critic:
-        network = self.settings.network_settings
-        signals, normed = len(self.signals), self.hyperparameters.critic_layer_norm
-        return Critic(self.spec.sensors, network, signals, normalizers, extra_size, outputs, normed).to(self.device)
-
-    def estimate(self, rows: Rows, index: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        values, memories = self.value(take(rows.observations, index), memory=memory)
-        return self.scale(values).squeeze(2), memories
-
-    def pace(self, repeatable: bool) -> Pace:
-        steps = int(min(max(UPDATES_PER_REPORT * self.hyperparameters.steps_per_update, 16), 512))
-        return Pace(report_every=steps, lag=2 * steps, covers_bursts=True)
+        # What the paper lacks. Each does nothing unless the config turns it on.
+        self.popart = PopArt(len(self.signals), own.normalize_values).to(self.device)
+        self.head_start = HeadStart(own, actions)
 
     def learn(self, experience: Experience, step: int) -> bool:
         self.remember(experience)
-        settings, before = self.hyperparameters, self.updates
-        if self.buffer.size < settings.batch_size:
+        own, before, step = self.hyperparameters, self.updates, min(step, self.settings.max_steps)
+        if self.buffer.size < own.batch_size:
             return False
-        step = min(step, self.settings.max_steps)
-        rate = scheduled(settings.learning_rate_schedule, settings.learning_rate, 1e-10, step, self.settings.max_steps)
-        # A hurried branch can settle on one choice before it has learned the task, and then never tries another.
-        may_hurry = not self.spec.actions.branches
-        if may_hurry:
-            rate *= 1 + (settings.learning_rate_factor - 1) * max(0.0, 1 - self.updates / HEAD_START)
-        for optimizer in self.optimizers:
-            optimizer.learning_rate = rate
-        if may_hurry and settings.entropy_learning_rate is not None:
-            self.entropy_optimizer.learning_rate = settings.entropy_learning_rate
+        rate = self.set_learning_rates(step)
 
-        owed = settings.gradient_steps * self.owed(step, settings.steps_per_update) - self.updates
+        owed = own.gradient_steps * self.owed(step, own.steps_per_update) - self.updates
         for batch in self.minibatches(owed, self.gather):
             self.gradient_step(batch)
-            self.follow_value()
-            if self.cloning:
-                self.cloning.update(step)
+            self.update_target()
+            self.auxiliary.clone(step)
             self.updates += 1
 
-        owed = max(0, self.owed(step, settings.reward_signal_steps_per_update) - self.signal_updates)
-        for signal in self.learning_signals:
-            for transitions in self.minibatches(owed, self.transitions):
-                signal.update(transitions)
+        owed = max(0, self.owed(step, own.reward_signal_steps_per_update) - self.signal_updates)
+        self.auxiliary.train_rewards(lambda: self.minibatches(owed, self.transitions))
         self.signal_updates += owed
 
         if self.updates > before:
             self.record(self.gradient_step.take_means() | self.coefficients() | {"Policy/Learning Rate": rate})
         return self.updates > before
-
-    def owed(self, step: int, steps_per_update: float) -> int:
-        """How many updates should have been taken by `step`."""
-        return math.ceil((step - self.hyperparameters.buffer_init_steps) / steps_per_update) - 1
 
     def losses(self, batch: SACBatch) -> tuple[list[Tensor], dict[str, Tensor]]:
         observations, real, (actor_memory, value_memory, next_memory) = batch.observations, batch.real, batch.memories
@@ -152,7 +127,7 @@ class SAC(Algorithm):
         blank = None if value_memory is None else torch.zeros_like(value_memory)
 
         def q_values(critic: Critic, continuous: Tensor) -> Tensor:
-            return self.scale(critic(observations, continuous if size else None, blank)[0])
+            return self.popart(critic(observations, continuous if size else None, blank)[0])
 
         def weighed(q: Tensor, choices: Tensor | None) -> Tensor:
             """[rows, signals]: the mean over branches of Q under one-hots or probabilities."""
@@ -160,7 +135,7 @@ class SAC(Algorithm):
 
         # Q learns the reward plus the target network's value of what came next.
         with torch.no_grad():
-            next_values = self.scale(self.target(batch.next_observations, memory=next_memory)[0]).squeeze(2)
+            next_values = self.popart(self.target(batch.next_observations, memory=next_memory)[0]).squeeze(2)
             returns = batch.rewards + batch.discounts * next_values
         taken = batch.actions[:, size:] if branches else None
         q1, q2 = q_values(self.q1, batch.actions[:, :size]), q_values(self.q2, batch.actions[:, :size])
@@ -180,7 +155,7 @@ class SAC(Algorithm):
 
         # V learns the lesser Q plus the entropy bonus.
         soft_values = (torch.minimum(q1, q2) - (penalties * self.entropy.shares).sum(1, keepdim=True)).detach()
-        values = self.scale(self.value(observations, memory=value_memory)[0]).squeeze(2)
+        values = self.popart(self.value(observations, memory=value_memory)[0]).squeeze(2)
         value_loss = 0.5 * masked_mean((values - soft_values) ** 2, real)
 
         # The actor climbs Q1 once per branch, and for hybrid actions as often again for its continuous part.
@@ -196,14 +171,25 @@ class SAC(Algorithm):
             "Losses/Q2 Loss": q2_loss,
         }
 
+    # The critics, and the replay buffer that they learn from.
+
+    def build_critic(self, normalizers: Normalizers, extra_size: int = 0, outputs: int = 1) -> Critic:
+        network = self.settings.network_settings
+        signals, normed = len(self.signals), self.hyperparameters.critic_layer_norm
+        return Critic(self.spec.sensors, network, signals, normalizers, extra_size, outputs, normed).to(self.device)
+
+    def estimate(self, rows: Rows, index: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        values, memories = self.value(take(rows.observations, index), memory=memory)
+        return self.popart(values).squeeze(2), memories
+
     def remember(self, experience: Experience) -> None:
         data = self.on_device(experience)
         values, value_memory = self.value_estimator(data)
         self.record_per_trajectory("Value", values, experience)
-        if self.hyperparameters.normalize_values:
+        if self.popart.enabled:
             is_step = data.is_step.to(self.device)
             returns = values + generalized_advantages(data.rewards, values, self.discounts(data.rows.done), is_step, 1)
-            self.scale.fit(returns[is_step], [critic.heads for critic in (self.q1, self.q2, self.value, self.target)])
+            self.popart.fit(returns[is_step], [critic.heads for critic in (self.q1, self.q2, self.value, self.target)])
         closing = torch.from_numpy((data.starts + data.lengths).repeat(data.lengths + 1))
         # The ring stays in main memory, where there is room for it.
         rows = experience.rows._replace(log_probs=experience.rows.log_probs[:, :0])
@@ -227,7 +213,7 @@ class SAC(Algorithm):
                 yield batch
 
     def transitions(self, index: Tensor, real: Tensor) -> Transitions:
-        return self.on_device(self.buffer.columns.rows.transitions(index.ravel(), real, self.needs_next))
+        return self.on_device(self.buffer.columns.rows.transitions(index.ravel(), real, self.auxiliary.needs_next))
 
     def gather(self, sequences: Tensor, real: Tensor) -> SACBatch:
         (rows, value_memory, steps_left), capacity = self.buffer.columns, self.buffer.capacity
@@ -248,6 +234,23 @@ class SAC(Algorithm):
         batch = SACBatch(first.observations, following, allowed, first.actions, rewards, discounts, real, memories)
         return self.on_device(batch)
 
+    # Around the update.
+
+    def pace(self, repeatable: bool) -> Pace:
+        steps = int(min(max(UPDATES_PER_REPORT * self.hyperparameters.steps_per_update, 16), 512))
+        return Pace(report_every=steps, lag=2 * steps, covers_bursts=True)
+
+    def owed(self, step: int, steps_per_update: float) -> int:
+        """How many updates should have been taken by `step`."""
+        return math.ceil((step - self.hyperparameters.buffer_init_steps) / steps_per_update) - 1
+
+    def set_learning_rates(self, step: int) -> float:
+        own = self.hyperparameters
+        rate = scheduled(own.learning_rate_schedule, own.learning_rate, 1e-10, step, self.settings.max_steps)
+        rate, self.entropy_optimizer.learning_rate = self.head_start.rates(rate, self.updates)
+        self.actor_optimizer.learning_rate = self.critic_optimizer.learning_rate = rate
+        return rate
+
     def coefficients(self) -> dict[str, float]:
         alphas, found = self.entropy.logs.detach().exp().tolist(), {}
         if self.spec.actions.continuous:
@@ -266,3 +269,16 @@ class SAC(Algorithm):
     def replay_state(self) -> dict[str, Any] | None:
         wanted = self.hyperparameters.save_replay_buffer and self.buffer.size
         return self.buffer.state_dict() if wanted else None
+
+    def own_parts(self) -> dict[str, Any]:
+        return {
+            "q1": self.q1,
+            "q2": self.q2,
+            "value": self.value,
+            "target": self.target,
+            "scale": self.popart,
+            "entropy": self.entropy,
+            "actor_optimizer": self.actor_optimizer,
+            "critic_optimizer": self.critic_optimizer,
+            "entropy_optimizer": self.entropy_optimizer,
+        }

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from paceline.acceleration.device import Tuning
-from paceline.acceleration.step import ForwardPass
+from paceline.acceleration.backend import Backend
 from paceline.algorithms.experience import Experience, Rows, cut_sequences, pad_sequences
 
 # (rows, which of them, each sequence's starting memory) -> (estimates, the memory after each row)
@@ -23,9 +22,9 @@ def block_rows(rows: Rows) -> int:
 
 
 class ValueEstimator:
-    def __init__(self, network: Network, memory_size: int, sequence_length: int, tuning: Tuning) -> None:
-        self.evaluate = ForwardPass(lambda arguments: network(*arguments), tuning)
-        self.memory_size, self.sequence_length, self.device = memory_size, sequence_length, tuning.device
+    def __init__(self, network: Network, memory_size: int, sequence_length: int, backend: Backend) -> None:
+        self.evaluate = backend.forward_pass(lambda arguments: network(*arguments))
+        self.memory_size, self.sequence_length, self.device = memory_size, sequence_length, backend.device
         self.carried: dict[Hashable, Tensor] = {}  # where each agent's last trajectory ended
 
     def __call__(self, data: Experience, finished: int | None = None) -> tuple[Tensor, Tensor]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from paceline.acceleration.device import Tuning
+from paceline.acceleration.backend import Backend
 from paceline.rewards.curiosity import Curiosity
 from paceline.rewards.extrinsic import Extrinsic
 from paceline.rewards.gail import GAIL
@@ -13,13 +13,13 @@ from paceline_envs.specs import BehaviorSpec
 
 
 def build_signals(
-    settings: Mapping[str, Any], spec: BehaviorSpec, squashed: bool, tuning: Tuning
+    settings: Mapping[str, Any], spec: BehaviorSpec, squashed: bool, backend: Backend
 ) -> list[RewardSignal]:
     """In the config's order. `squashed` says that continuous actions are learned as sent, as in SAC."""
     builders: dict[str, Callable[[Any], RewardSignal]] = {
         "extrinsic": Extrinsic,
-        "curiosity": lambda signal: Curiosity(signal, spec, tuning),
-        "gail": lambda signal: GAIL(signal, spec, squashed, tuning),
-        "rnd": lambda signal: RND(signal, spec, tuning),
+        "curiosity": lambda signal: Curiosity(signal, spec, backend),
+        "gail": lambda signal: GAIL(signal, spec, squashed, backend),
+        "rnd": lambda signal: RND(signal, spec, backend),
     }
     return [builders[name](signal) for name, signal in settings.items()]

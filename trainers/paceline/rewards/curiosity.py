@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from paceline.acceleration.device import Tuning
+from paceline.acceleration.backend import Backend
 from paceline.networks.layers import dense, masked_mean, split
 from paceline.rewards.learned import LearnedSignal, Losses, memoryless_body
 from paceline.rewards.signal import Transitions
@@ -62,8 +62,8 @@ class Curiosity(LearnedSignal):
     name = "curiosity"
     needs_next_observations = True
 
-    def __init__(self, settings: CuriositySettings, spec: BehaviorSpec, tuning: Tuning) -> None:
-        super().__init__(Dynamics(spec, settings.network_settings), settings, tuning)
+    def __init__(self, settings: CuriositySettings, spec: BehaviorSpec, backend: Backend) -> None:
+        super().__init__(Dynamics(spec, settings.network_settings), settings, backend)
         self._trained = False
 
     def rewards(self, batch: Transitions) -> Tensor:

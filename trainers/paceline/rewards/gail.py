@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from paceline.acceleration.device import Tuning
+from paceline.acceleration.backend import Backend
 from paceline.networks.layers import EPSILON, dense, masked_mean
 from paceline.rewards.learned import LearnedSignal, Losses, memoryless_body
 from paceline.rewards.recordings import RAW_ACTION_SCALE, recorded_transitions
@@ -100,9 +100,9 @@ class GAIL(LearnedSignal):
     name = "gail"
     ends_with_episode = True
 
-    def __init__(self, settings: GAILSettings, spec: BehaviorSpec, squashed: bool, tuning: Tuning) -> None:
-        self._expert, _ = recorded_transitions(settings, spec, squashed, tuning.device)
-        super().__init__(Discriminator(spec, settings, squashed), settings, tuning)
+    def __init__(self, settings: GAILSettings, spec: BehaviorSpec, squashed: bool, backend: Backend) -> None:
+        self._expert, _ = recorded_transitions(settings, spec, squashed, backend.device)
+        super().__init__(Discriminator(spec, settings, squashed), settings, backend)
         self.network.body.normalizers.update(self._expert.observations)
         self._totals: defaultdict[str, float] = defaultdict(float)
         self._updates = 0

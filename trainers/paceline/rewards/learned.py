@@ -5,9 +5,7 @@ from typing import Any
 import attrs
 from torch import Tensor
 
-from paceline.acceleration.adam import Adam
-from paceline.acceleration.device import Tuning
-from paceline.acceleration.step import ForwardPass, GradientStep
+from paceline.acceleration.backend import Backend
 from paceline.networks.body import Body
 from paceline.networks.normalizer import Normalizers
 from paceline.rewards.signal import Transitions
@@ -30,13 +28,15 @@ class LearnedSignal:
     ends_with_episode = False  # otherwise ending an episode would cost the agent all the novelty still to come
     needs_next_observations = False
 
-    def __init__(self, network: Any, settings: CuriositySettings | GAILSettings | RNDSettings, tuning: Tuning) -> None:
+    def __init__(
+        self, network: Any, settings: CuriositySettings | GAILSettings | RNDSettings, backend: Backend
+    ) -> None:
         self.gamma = settings.gamma
         self.strength = settings.strength
-        self.network = network.to(tuning.device)
-        self.optimizer = Adam(network.parameters(), settings.learning_rate)
-        self._step = GradientStep(self.network.objective, [self.optimizer], tuning)
-        self._reward = ForwardPass(lambda batch: (self.network.reward(batch),), tuning)
+        self.network = network.to(backend.device)
+        self.optimizer = backend.optimizer(network.parameters(), settings.learning_rate)
+        self._step = backend.gradient_step(self.network.objective, [self.optimizer])
+        self._reward = backend.forward_pass(lambda batch: (self.network.reward(batch),))
 
     def rewards(self, batch: Transitions) -> Tensor:
         return self._reward(batch)[0] * self.strength

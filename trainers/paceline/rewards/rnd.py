@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from paceline.acceleration.device import Tuning
+from paceline.acceleration.backend import Backend
 from paceline.networks.layers import masked_mean
 from paceline.rewards.learned import LearnedSignal, Losses, memoryless_body
 from paceline.rewards.signal import Transitions
@@ -32,5 +32,5 @@ class Distillation(nn.Module):
 class RND(LearnedSignal):
     name = "rnd"
 
-    def __init__(self, settings: RNDSettings, spec: BehaviorSpec, tuning: Tuning) -> None:
-        super().__init__(Distillation(spec, settings.network_settings), settings, tuning)
+    def __init__(self, settings: RNDSettings, spec: BehaviorSpec, backend: Backend) -> None:
+        super().__init__(Distillation(spec, settings.network_settings), settings, backend)

@@ -1,0 +1,27 @@
+"""The game plays on during an update, so some steps come from an older policy: how many, and what they count for."""
+
+from torch import Tensor
+
+from paceline.rollout.messages import Pace
+
+LARGEST_WEIGHT = 2.0
+# In multiply-adds: the fixed cost of a gradient step, and what a learner gets done while a fast game decides once.
+STEP_OVERHEAD, WORK_PER_DECISION = 12_000_000, 2_500_000
+
+
+def lag_weights(anchor_log_probs: Tensor, acted_log_probs: Tensor) -> Tensor:
+    """Corrects for data from an older policy than the one the update starts from (Hilton et al. 2021)."""
+    return (anchor_log_probs - acted_log_probs).exp().clamp(max=LARGEST_WEIGHT)
+
+
+class PolicyLag:
+    """How far the game may play past a report that the learner has not answered."""
+
+    def __init__(self, steps_per_update: int, gradient_steps_per_decision: float, step_work: int) -> None:
+        self.steps_per_update = steps_per_update
+        self.update_share = gradient_steps_per_decision * (step_work + STEP_OVERHEAD) / WORK_PER_DECISION
+
+    def pace(self, repeatable: bool) -> Pace:
+        # A repeatable run always waits out the lag before using a new policy, so a cheap update gets a short one.
+        share = min(1.0, self.update_share) if repeatable else 1.0
+        return Pace(report_every=min(self.steps_per_update // 16, 512), lag=int(share * self.steps_per_update))

@@ -1,0 +1,51 @@
+"""Cutting an update's trajectories into sequences, and dealing those out as minibatches."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from paceline.algorithms.experience import Experience, cut_sequences, pad_sequences, padded_size
+
+
+class Sequences(NamedTuple):
+    """Both are [sequences, steps]. Without memory a sequence is one step."""
+
+    rows: Tensor
+    real: Tensor  # 0 for padding
+
+
+class Minibatch(NamedTuple):
+    rows: Tensor
+    starts: Tensor  # each sequence's first row
+    real: Tensor
+
+
+class MinibatchSampler:
+    def __init__(self, size: int, sequence_length: int, epochs: float, device: torch.device) -> None:
+        """`size` is in sequences."""
+        self.size, self.sequence_length, self.epochs, self.device = size, sequence_length, epochs, device
+        self.longest = 1
+
+    def cut(self, data: Experience) -> Sequences:
+        starts, lengths = cut_sequences(data.starts, data.lengths, self.sequence_length)
+        self.longest = max(self.longest, int(lengths.max()))
+        rows, real = pad_sequences(starts, lengths, padded_size(self.longest, self.sequence_length))
+        return Sequences(rows.to(self.device), real.to(self.device))
+
+    def __call__(self, sequences: Sequences) -> Iterator[Minibatch]:
+        """What does not fill a last minibatch sits the epoch out."""
+        per_epoch = len(sequences.rows) // self.size
+        left = math.ceil(self.epochs * per_epoch)
+        while count := min(left, per_epoch):
+            left -= count
+            order = torch.randperm(len(sequences.rows))[: count * self.size].to(self.device)
+            rows, real = sequences.rows[order], sequences.real[order]
+            yield from map(Minibatch, rows.view(count, -1), rows[:, 0].view(count, -1), real.view(count, -1))
+
+    def example(self, data: Experience) -> Minibatch:
+        """One of the right shape, which draws no random numbers."""
+        rows = self.cut(data).rows[:1].expand(self.size, -1)
+        return Minibatch(rows.ravel(), rows[:, 0], torch.ones(rows.numel(), device=self.device))

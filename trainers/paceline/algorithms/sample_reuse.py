@@ -1,0 +1,34 @@
+"""Updating more often than once per buffer, over a window of recent steps that slides.
+
+With `updates_per_buffer` and `sample_reuse` at 1 this is plain PPO: fill the buffer, update, empty it.
+"""
+
+from paceline.algorithms.buffers import UpdateBuffer
+from paceline.settings.hyperparameters import OnPolicyHyperparameters
+
+
+class SampleReuse:
+    def __init__(self, hyperparameters: OnPolicyHyperparameters, has_images: bool) -> None:
+        self.batch_size, self.updates_per_buffer = hyperparameters.batch_size, hyperparameters.updates_per_buffer
+        uses = hyperparameters.sample_reuse
+        self.steps_per_update = max(1, hyperparameters.buffer_size // self.updates_per_buffer)
+        self.window = max(uses * self.steps_per_update, self.batch_size)
+        self.epochs = hyperparameters.num_epoch / (uses if has_images and hyperparameters.spread_image_epochs else 1)
+        self.gradient_steps_per_decision = uses * self.epochs / self.batch_size
+        self.updates = 0
+
+    def update_is_due(self, buffer: UpdateBuffer) -> bool:
+        return buffer.fresh > self.steps_per_update and buffer.size >= self.batch_size
+
+    def expiring(self, buffer: UpdateBuffer) -> int:
+        """How many of the oldest trajectories take part in no update after the coming one."""
+        return buffer.surplus(keep=self.window - self.steps_per_update)
+
+    def slide(self, buffer: UpdateBuffer) -> None:
+        buffer.drop(self.expiring(buffer))
+        self.updates += 1
+
+    @property
+    def completed_buffer(self) -> bool:
+        """Plain PPO would have updated just now."""
+        return self.updates % self.updates_per_buffer == 0
