@@ -7,12 +7,9 @@ import sys
 from pathlib import Path
 
 from paceline.cli.env_flags import add_env_arguments, at_least, env_options
-from paceline.inference.playback import Policy
-from paceline.inference.scoring import STEP_LIMIT, play
-from paceline.studies.evaluation import as_trained, behavior_for, describe, find_models, summarize
+from paceline.inference.scoring import STEP_LIMIT
+from paceline.studies.evaluation import PlaySettings, describe, evaluate
 from paceline_envs.env import Sampler
-from paceline_envs.errors import PacelineError
-from paceline_envs.opening import open_env
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,28 +34,13 @@ def parameter(text: str) -> tuple[str, Sampler]:
     return name, Sampler("constant", (float(value),))
 
 
+def playing(arguments: argparse.Namespace, model: Path) -> PlaySettings:
+    parameters, behavior = dict(arguments.parameter), arguments.behavior
+    options, limits = env_options(arguments), (arguments.episodes, arguments.step_limit)
+    return PlaySettings(model, options, *limits, arguments.deterministic, arguments.best, behavior, parameters)
+
+
 def run(arguments: argparse.Namespace) -> None:
-    models = find_models(arguments.model, arguments.best)
-    opponents = find_models(arguments.opponent, best=False) if arguments.opponent else {}
-    is_file = arguments.model.is_file()
-    if arguments.behavior and is_file:
-        models = {arguments.behavior: arguments.model}
-    elif arguments.behavior:
-        if arguments.behavior not in models:
-            raise PacelineError(f"{arguments.model} has no model for {arguments.behavior}, only: {', '.join(models)}.")
-        opponents = opponents or {name: path for name, path in models.items() if name != arguments.behavior}
-        models = {arguments.behavior: models[arguments.behavior]}
-    policies = {name: Policy(path, arguments.deterministic, arguments.seed) for name, path in models.items()}
-    others = {name: Policy(path, arguments.deterministic, arguments.seed + 1) for name, path in opponents.items()}
-    options, parameters = as_trained(arguments.model, env_options(arguments))
-    # What a Python environment prints must not end up in the JSON.
-    with contextlib.redirect_stdout(sys.stderr), contextlib.closing(open_env(options)) as env:
-        env.set_parameters(parameters | dict(arguments.parameter))
-        if is_file and not arguments.behavior:
-            policies = {behavior_for(name, env): policy for name, policy in policies.items()}
-        if len(policies) == len(others) == 1 and arguments.team is not None and arguments.opponent.is_file():
-            others |= dict.fromkeys(policies, *others.values())
-        limit = arguments.step_limit
-        scores = play(env, policies, arguments.episodes, team=arguments.team, others=others, step_limit=limit)
-    results = {name: summarize(score, policies[name].name) for name, score in scores.items()}
+    with contextlib.redirect_stdout(sys.stderr):  # what a Python environment prints must not end up in the JSON
+        results = evaluate(playing(arguments, arguments.model), arguments.team, arguments.opponent)
     print(json.dumps(results, indent=2) if arguments.json else "\n".join(map(describe, results, results.values())))

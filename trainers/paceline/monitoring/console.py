@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from paceline.monitoring import tags
+from paceline.monitoring.logs import FOR_THE_LOG_FILE
 from paceline.monitoring.statistics import StatsPropertyType, Summary
 
 logger = logging.getLogger(__name__)
@@ -21,13 +22,27 @@ def outline(settings: Mapping[str, Any], indent: str = "\t") -> Iterator[str]:
             yield f"{indent}{key}:\t{value}"
 
 
+def headline(settings: Mapping[str, Any]) -> str:
+    """What a user would check before walking away."""
+    network = settings["network_settings"]
+    units = network["hidden_units"]
+    widths = units if isinstance(units, list) else [units] * max(1, network["num_layers"])
+    extras = [f"recipe {settings['recipe']}"] * bool(settings["recipe"])
+    extras += [key for key in ("normalize", "memory") if network[key]]
+    extras += [name for name in settings["reward_signals"] if name != "extrinsic"]
+    extras += [key for key in ("behavioral_cloning", "self_play") if settings[key]]
+    layers = "-".join(map(str, widths))
+    return ", ".join([settings["trainer_type"], f"max_steps {settings['max_steps']}", f"layers {layers}", *extras])
+
+
 class ConsoleWriter:
     def __init__(self) -> None:
         self._started = time.monotonic()
 
     def add_property(self, behavior: str, kind: StatsPropertyType, value: Any) -> None:
         if kind == StatsPropertyType.HYPERPARAMETERS:
-            logger.info("Hyperparameters for behavior name %s: \n%s", behavior, "\n".join(outline(value)))
+            logger.info("Hyperparameters for behavior name %s: %s.", behavior, headline(value))
+            logger.info("All settings of %s:\n%s", behavior, "\n".join(outline(value)), extra=FOR_THE_LOG_FILE)
 
     def write_stats(self, behavior: str, summaries: Mapping[str, Summary], step: int) -> None:
         reward, group_reward = summaries.get(tags.REWARD), summaries.get(tags.GROUP_REWARD)

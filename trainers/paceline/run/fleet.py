@@ -5,13 +5,14 @@ import queue
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import attrs
 
+from paceline.acceleration.cores import available_cores
 from paceline.pools.pool import Pool, WorkerLost
 from paceline.rollout.messages import (
     BehaviorTeam,
+    Pace,
     PolicyAssignment,
     RolloutSettings,
     WorkerCommand,
@@ -19,7 +20,8 @@ from paceline.rollout.messages import (
     WorkerReport,
     WorkerSettings,
 )
-from paceline.settings import RunSettings
+from paceline.settings import BehaviorSettings, RunSettings
+from paceline.storage.folder import RunFolder
 from paceline_envs.env import Sampler
 from paceline_envs.errors import EnvAbsent, EnvSilent, EnvStopped, PacelineError
 from paceline_envs.options import EDITOR_PORT, EnvOptions
@@ -27,12 +29,14 @@ from paceline_envs.specs import BehaviorSpec
 
 logger = logging.getLogger(__name__)
 
+HEAVY_ENCODERS = ("resnet", "nature_cnn", "match3")
+
 
 def worker_count(settings: RunSettings) -> int:
     return settings.env_settings.attach or settings.env_settings.num_envs
 
 
-def env_options(settings: RunSettings, index: int, logs: Path) -> EnvOptions:
+def env_options(settings: RunSettings, index: int, folder: RunFolder) -> EnvOptions:
     env, engine = settings.env_settings, attrs.asdict(settings.engine_settings)
     engine["no_graphics"] |= engine.pop("no_graphics_monitor") and index > 0
     return EnvOptions(
@@ -43,7 +47,7 @@ def env_options(settings: RunSettings, index: int, logs: Path) -> EnvOptions:
         seed=env.seed + index,
         num_areas=env.num_areas,
         timeout_wait=env.timeout_wait,
-        log_file=str(logs.absolute() / f"Player-{index}.log"),
+        log_file=str(folder.player_log(index).absolute()),
         float_image_order=env.float_image_order,
         **engine,
     )
@@ -53,7 +57,7 @@ def env_options(settings: RunSettings, index: int, logs: Path) -> EnvOptions:
 class DesiredState:
     """How the run wants the game played now. Each worker is sent the part that is news to it."""
 
-    rollout: Callable[[str], RolloutSettings]
+    rollout: Mapping[str, RolloutSettings]
     assignment: Callable[[BehaviorTeam], PolicyAssignment]
     parameters: Mapping[str, Sampler]
     lesson: int
@@ -71,11 +75,12 @@ class WorkerState:
 
 
 class Fleet:
-    def __init__(self, pool: Pool, settings: RunSettings, logs: Path, repeatable: bool) -> None:
+    def __init__(self, pool: Pool, settings: RunSettings, folder: RunFolder, repeatable: bool) -> None:
         self.pool, self.settings, self.repeatable = pool, settings.env_settings, repeatable
-        count = worker_count(settings)
+        self.size = worker_count(settings)
         self.worker_settings = [
-            WorkerSettings(env_options(settings, index, logs), repeatable, settings.debug) for index in range(count)
+            WorkerSettings(env_options(settings, index, folder), repeatable, settings.debug)
+            for index in range(self.size)
         ]
         self.sent = [WorkerState() for _ in self.worker_settings]
         self.restarts: list[list[float]] = [[] for _ in self.worker_settings]
@@ -88,6 +93,18 @@ class Fleet:
     def by_hand(self) -> bool:
         """The user starts the games, as with the Editor."""
         return self.settings.env_path is None
+
+    def share_out(self, whole: Pace, settings: BehaviorSettings, teams: int) -> Pace:
+        """One worker's part of an algorithm's pace. Opponents' decisions come on top."""
+        report_every, lag = (max(1, count * teams // self.size) for count in (whole.report_every, whole.lag))
+        # Many workers would otherwise flood the learner with tiny reports.
+        report_every = max(report_every, min(whole.report_every, lag // 4))
+        return Pace(report_every, lag, whole.covers_bursts) if settings.threaded else Pace(report_every, 0)
+
+    def acting_threads(self, settings: BehaviorSettings, spec: BehaviorSpec) -> int:
+        images = any(sensor.kind == "image" for sensor in spec.sensors)
+        heavy = images and settings.network_settings.vis_encode_type in HEAVY_ENCODERS
+        return max(1, min(4, available_cores() // (2 * self.size))) if heavy and not self.settings.ray else 1
 
     def receive(self, timeout: float) -> tuple[int, WorkerReport | WorkerExit] | None:
         try:
@@ -113,14 +130,12 @@ class Fleet:
         """Send a worker its first command, or answer its oldest report."""
         sent, command = self.sent[index], WorkerCommand(lesson=desired.lesson, match=desired.match)
         for team in sent.teams:
-            rollout, assignment = desired.rollout(team.behavior), desired.assignment(team)
+            rollout, assignment = desired.rollout[team.behavior], desired.assignment(team)
             if sent.rollout_settings.get(team.behavior) != rollout:
                 sent.rollout_settings[team.behavior] = command.rollout_settings[team.behavior] = rollout
-            if sent.assignments.get(team) != (assignment.policy.version, assignment.recorded):
-                sent.assignments[team], command.assignments[team] = (
-                    (assignment.policy.version, assignment.recorded),
-                    assignment,
-                )
+            summary = assignment.policy.version, assignment.recorded
+            if sent.assignments.get(team) != summary:
+                sent.assignments[team], command.assignments[team] = summary, assignment
         if sent.lesson != desired.lesson:
             command.parameters = desired.parameters
         command.reset = sent.resets not in (None, desired.resets)

@@ -17,6 +17,7 @@ from paceline.run.fleet import Fleet, worker_count
 from paceline.run.stopping import stop_requests
 from paceline.settings import RunSettings
 from paceline.storage.folder import RunFolder
+from paceline.storage.start import decide_start
 from paceline_envs.errors import PacelineError
 from paceline_envs.options import EnvOptions
 
@@ -32,23 +33,23 @@ def train(settings: RunSettings, writers: Iterable[object] = (), owns_process: b
     if env.env_path and EnvOptions(env.env_path).is_unity and not env.ray:
         from paceline_envs.unity.launch import find_build
 
-        find_build(env.env_path)  # before --force has deleted anything
-    blocks = [settings.default_settings, *settings.behaviors.values()]
-    init_paths = [block.init_path for block in blocks if block and block.init_path]
+        find_build(env.env_path)
+    folder = RunFolder(settings.checkpoint_settings)
+    start = decide_start(settings, folder)
     with (
         gpu_errors_explained(settings),
         stop_requests(owns_process) as stopping,
+        folder,
         open_pool(settings, stopping) as pool,
-        RunFolder(settings.checkpoint_settings, init_paths) as folder,
     ):
-        fleet = Fleet(pool, settings, folder.logs, repeatable)
+        fleet = Fleet(pool, settings, folder, repeatable)
         with loading_torch(owns_process):
             from paceline.acceleration.device import check_numpy
 
             check_numpy()
             from paceline.run.loop import TrainingRun
 
-        return TrainingRun(settings, folder, fleet, stopping, writers).train()
+        return TrainingRun(settings, start, folder, fleet, stopping, writers).train()
 
 
 @contextmanager

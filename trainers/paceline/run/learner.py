@@ -4,39 +4,20 @@ import logging
 import time
 from collections import deque
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from paceline.algorithms.base import Algorithm
-from paceline.algorithms.poca import POCA
-from paceline.algorithms.ppo import PPO
-from paceline.algorithms.sac import SAC
+from paceline.algorithms.experience import Experience
 from paceline.export.models import acting_model
 from paceline.monitoring import tags
 from paceline.monitoring.statistics import Statistics
 from paceline.rollout.messages import PublishedPolicy, TrajectoryBatch
 from paceline.run.episodes import Episode, EpisodeTracker
-from paceline.settings.plugins import load_plugin
 from paceline_envs.env import Aggregation
 
 logger = logging.getLogger(__name__)
-
-ALGORITHMS: dict[str, type[Algorithm]] = {"ppo": PPO, "poca": POCA, "sac": SAC}
-
-
-def algorithm_class(trainer_type: str) -> type[Algorithm]:
-    return ALGORITHMS.get(trainer_type) or load_plugin(trainer_type).Algorithm
-
-
-def as_ours(state: dict[str, Any], path: Path, algorithm: Algorithm) -> dict[str, Any]:
-    """A checkpoint in our form, whichever trainer wrote it."""
-    if "format" in state:
-        return state
-    from paceline.storage.mlagents.checkpoints import convert_upstream
-
-    return convert_upstream(state, path, algorithm.spec, algorithm.settings)
 
 
 class Learner:
@@ -78,7 +59,7 @@ class Learner:
     def learn(self, batch: TrajectoryBatch, worker: int) -> list[Episode]:
         """Take in a batch of trajectories, and return the episodes that it completes."""
         training, source = self.training, (worker, batch.team.team_id)
-        self.algorithm.tuning.apply()
+        self.algorithm.backend.activate()
         experience = self.algorithm.process_trajectories(batch, source, training)
         self._watch_inputs(batch)
         episodes: list[Episode] = []
@@ -94,10 +75,17 @@ class Learner:
                 episodes.append(episode)
         self._record(episodes[recorded:])
         self.statistics.progress(self.name, self.step)
-        if training and self.algorithm.learn(experience, self.step):
+        if training:
+            self._update(experience)
+        return episodes
+
+    def _update(self, experience: Experience) -> None:
+        actor_changed = self.algorithm.learn(experience, self.step)
+        if not self.algorithm.times_auxiliary:
+            self.algorithm.auxiliary.follow(experience, self.step, actor_changed)
+        if actor_changed:
             self._policy = None
             self._collect()
-        return episodes
 
     def _record(self, episodes: list[Episode]) -> None:
         if not episodes:

@@ -4,7 +4,7 @@ import itertools
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -13,19 +13,25 @@ import torch
 from paceline.acceleration.device import find_device
 from paceline.monitoring import tags
 from paceline.monitoring.advice import where_time_went
+from paceline.monitoring.logs import LogFile
 from paceline.monitoring.statistics import Statistics
 from paceline.monitoring.timers import Timers
 from paceline.monitoring.writers import default_writers
-from paceline.rollout.messages import WorkerExit, WorkerReport
+from paceline.rollout.messages import BehaviorTeam, PolicyAssignment, RolloutSettings, WorkerExit, WorkerReport
+from paceline.run.building import Built, build
+from paceline.run.curriculum import Curriculum, TrainingProgress
 from paceline.run.episodes import Episode
 from paceline.run.evaluation import PeriodicEvaluator
-from paceline.run.fleet import Fleet, env_options
+from paceline.run.fleet import DesiredState, Fleet, env_options
 from paceline.run.learner import Learner
-from paceline.run.roster import Roster
+from paceline.run.saving import RunSaver
+from paceline.run.self_play import OpponentPool, SelfPlay
 from paceline.settings import RunSettings
 from paceline.storage.folder import RunFolder
+from paceline.storage.start import Start
 from paceline_envs.env import Aggregation
 from paceline_envs.errors import EnvStopped
+from paceline_envs.specs import BehaviorSpec
 
 logger = logging.getLogger(__name__)
 
@@ -37,12 +43,13 @@ class TrainingRun:
     def __init__(
         self,
         settings: RunSettings,
+        start: Start,
         folder: RunFolder,
         fleet: Fleet,
         stopping: threading.Event,
         writers: Iterable[object] = (),
     ) -> None:
-        self.settings, self.folder, self.fleet, self.stopping = settings, folder, fleet, stopping
+        self.settings, self.start, self.folder, self.fleet, self.stopping = settings, start, folder, fleet, stopping
         if settings.torch_settings.device:
             find_device(settings.torch_settings.device)  # an error now, and not after Play is pressed
         torch.manual_seed(settings.env_settings.seed)
@@ -51,68 +58,131 @@ class TrainingRun:
             if hasattr(writer, "stopping"):
                 writer.stopping = stopping
         self.statistics = Statistics([*default_writers(settings, folder, self.timers), *writers])
-        self.roster = roster = Roster(settings, folder, fleet, self.statistics, self.timers, stopping)
-        self.learners, self.curriculum, self.self_play = roster.learners, roster.curriculum, roster.self_play
-        options = env_options(settings, len(fleet.worker_settings), folder.logs)
-        self.evaluator = PeriodicEvaluator(
-            options, folder, self.roster.checkpoints, self.statistics, stopping, fleet.pool
-        )
-        self.requests = 0
+        self.curriculum, self.self_play = Curriculum(settings.environment_parameters), SelfPlay()
+        self.saver = RunSaver(folder, self.curriculum, self.self_play, self.timers)
+        self.checkpoints = self.saver.checkpoints
+        if start.resume:
+            self.saver.resume_lessons_and_turn()
+        options = env_options(settings, fleet.size, folder)
+        self.evaluator = PeriodicEvaluator(options, folder, self.checkpoints, self.statistics, stopping, fleet.pool)
+        self.log_file = LogFile()
+        self.learners: dict[str, Learner] = {}
+        self.rollout_settings: dict[str, RolloutSettings] = {}
+        self.policy_versions = itertools.count()
+        self.resets = self.requests = 0
         self.game_statistics: set[str] = set()
         self.worker_seconds = [0.0, 0.0, 0.0]  # in the game, acting, waiting for the learner
 
     def train(self) -> dict[str, Path]:
         with ExitStack() as closing:
+            closing.enter_context(self.log_file)
             closing.callback(self._summarize_time)
             closing.callback(self.statistics.close)
-            closing.callback(self.roster.checkpoints.close)
+            closing.callback(self.checkpoints.close)
             closing.callback(self.evaluator.close)
             closing.callback(self.fleet.pool.close)
-            if not self.settings.checkpoint_settings.resume:  # a refused resume keeps the settings to go back to
-                self.folder.write_configuration(self.settings)
             self.curriculum.announce(self.curriculum.lessons)
             try:
                 self._play()
             except Exception:
-                self.roster.save(self.learners.values(), final=True)
+                self.saver.save(self.learners.values(), final=True)
                 raise
-            if self.stopping.is_set() and not self.settings.checkpoint_settings.inference:
+            if self.stopping.is_set() and not self.start.inference:
                 logger.info("Learning was interrupted. Saving the models; use --resume to carry on.")
-            self.roster.save(self.learners.values(), final=True)
+            self.saver.save(self.learners.values(), final=True)
             self.fleet.pool.close()
             self._evaluate_last()
-        self.roster.checkpoints.confirm()
+        self.checkpoints.confirm()
         return {name: self.folder.model_path(name) for name in self.learners}
 
+    def _finished(self) -> bool:
+        training = any(learner.training for learner in self.learners.values())
+        return bool(self.learners) and not training and not self.start.inference
+
     def _play(self) -> None:
-        for index in range(len(self.fleet.worker_settings)):
-            self.fleet.command(index, self.roster.desired())
-        while not self.stopping.is_set() and not self.roster.finished():
+        for index in range(self.fleet.size):
+            self.fleet.command(index, self._desired())
+        while not self.stopping.is_set() and not self._finished():
             with self.timers("wait_for_workers"):
-                inbox = self.fleet.receive(GLANCE_SECONDS)
+                received = self.fleet.receive(GLANCE_SECONDS)
             self.evaluator.collect()
-            if inbox is None:
+            if received is None:
                 continue
-            index, message = inbox
+            index, message = received
             if isinstance(message, WorkerExit):
                 if self.fleet.by_hand and isinstance(message.error, EnvStopped):
-                    self.roster.save(self.learners.values(), final=True)
+                    self.saver.save(self.learners.values(), final=True)
                 if self.stopping.is_set() or not self.fleet.recover(index, message):
                     return
             else:
-                self._on_message(index, message)
+                self._meet(message.new_teams)
+                self._learn(index, message)
             with self.timers("publish_policies"):
-                self.fleet.command(index, self.roster.desired())
+                self.fleet.command(index, self._desired())
 
-    def _on_message(self, index: int, report: WorkerReport) -> None:
-        for team, spec in sorted(report.new_teams.items()):
-            self.roster.meet(team, spec)
+    def _desired(self) -> DesiredState:
+        def assignment(team: BehaviorTeam) -> PolicyAssignment:
+            if team.behavior in self.self_play.pools:
+                return self.self_play.assignment(team)
+            return PolicyAssignment(self.learners[team.behavior].policy)
+
+        lesson, parameters = self.curriculum.changes, self.curriculum.samplers()
+        return DesiredState(self.rollout_settings, assignment, parameters, lesson, self.self_play.match, self.resets)
+
+    def _meet(self, teams: Mapping[BehaviorTeam, BehaviorSpec]) -> None:
+        """The disk changes only once all of them have been built, so a refusal leaves it as it was."""
+        built = {}
+        for (name, _), spec in sorted(teams.items()):
+            if name not in self.learners and name not in built:
+                with self.timers("build_networks"):
+                    built[name] = build(name, spec, self.settings, self.start, self.folder, self.fleet.size)
+        if built:
+            self.folder.begin(self.start.doomed, self.start.imported)
+            self.folder.write_configuration(self.settings)
+            self.log_file.path = None if self.start.inference else self.folder.log_path
+        for team in sorted(teams):
+            if team.behavior not in self.learners:
+                self._add_learner(team.behavior, built[team.behavior])
+            if team.behavior in self.self_play.pools:
+                self.self_play.join(team)
+            self.rollout_settings[team.behavior] = self._rollout_settings(self.learners[team.behavior])
+
+    def _add_learner(self, name: str, built: Built) -> None:
+        algorithm, settings, inference = built.algorithm, built.algorithm.settings, self.start.inference
+        algorithm.stopping = self.stopping
+        learner = self.learners[name] = Learner(name, algorithm, self.statistics, self.policy_versions, inference)
+        learner.step = built.step
+        if built.origin and built.origin.resumed:
+            self.checkpoints.adopt(name, built.origin.path, built.origin.state)
+            keeps_replay = getattr(algorithm.hyperparameters, "save_replay_buffer", False) and not inference
+            algorithm.resume(learner.step, self.checkpoints.load_replay(name) if keeps_replay else None)
+            logger.info("Resuming training from step %d.", learner.step)
+        if settings.self_play:
+            self.self_play.pools[name] = OpponentPool(learner)
+            if built.self_play:
+                self.self_play.pools[name].load_state_dict(built.self_play)
+        if settings.evaluation and self.fleet.by_hand:
+            logger.warning("%s is not evaluated: that needs a second copy of the game, so a build (--env).", name)
+        self.statistics.describe(name, settings, learner.step)
+        learner.show(self.curriculum.gauges())
+
+    def _rollout_settings(self, learner: Learner) -> RolloutSettings:
+        algorithm, settings = learner.algorithm, learner.settings
+        teams = sum(team.behavior == learner.name for team in self.self_play.teams) or 1
+        pace = self.fleet.share_out(algorithm.pace(self.fleet.repeatable), settings, teams)
+        deterministic, threads = (
+            settings.network_settings.deterministic,
+            self.fleet.acting_threads(settings, algorithm.spec),
+        )
+        return RolloutSettings(pace, settings.time_horizon, algorithm.with_mates, deterministic, threads)
+
+    def _learn(self, index: int, report: WorkerReport) -> None:
         self._record(index, report)
         episodes: dict[str, list[Episode]] = defaultdict(list)
         for batch in report.batches:
             learner = self.learners[batch.team.behavior]
             if learner.training and learner.passes(learner.settings.checkpoint_interval, batch.steps):
-                self.roster.save([learner])
+                self.saver.save([learner])
             evaluation = learner.settings.evaluation if learner.training else None
             evaluation_due = evaluation and learner.passes(evaluation.interval, batch.steps)
             with self.timers("learn"):
@@ -123,13 +193,20 @@ class TrainingRun:
                 self._evaluate(learner)
         team_changed = self.self_play.advance(report.opponent_steps)
         self.curriculum.observe(episodes, report.statistics, report.lesson)
-        passed = self.curriculum.advance(self.roster.progress(), report.requests) if self.curriculum.criteria else []
-        self.roster.resets += team_changed or any(criteria.require_reset for criteria in passed)
+        passed = self.curriculum.advance(self._progress(), report.requests) if self.curriculum.criteria else []
+        self.resets += team_changed or any(criteria.require_reset for criteria in passed)
         if passed:
             for learner in self.learners.values():
                 learner.show(self.curriculum.gauges())
-            self.roster.save(self.learners.values())
-            self.roster.checkpoints.wait()  # no game may be in a lesson that a resumed run would not know of
+            self.saver.save(self.learners.values())
+            self.checkpoints.wait()  # no game may be in a lesson that a resumed run would not know of
+
+    def _progress(self) -> dict[str, TrainingProgress]:
+        ratings = {name: pool.rating.value for name, pool in self.self_play.pools.items()}
+        return {
+            name: TrainingProgress(learner.step / max(1, learner.settings.max_steps), ratings.get(name))
+            for name, learner in self.learners.items()
+        }
 
     def _record(self, index: int, report: WorkerReport) -> None:
         spent = report.game_seconds, report.acting_seconds, report.waiting_seconds
@@ -159,17 +236,17 @@ class TrainingRun:
 
     def _evaluate(self, learner: Learner) -> None:
         if learner.settings.evaluation and not self.fleet.by_hand:
-            self.evaluator.begin(learner.name, self.learners, self.curriculum.samplers(), self.roster.state(learner))
+            self.evaluator.begin(learner.name, self.learners, self.curriculum.samplers(), self.saver.state(learner))
 
     def _evaluate_last(self) -> None:
         self.evaluator.collect(wait=True)
-        if self.roster.finished() and not self.stopping.is_set():
+        if self._finished() and not self.stopping.is_set():
             for learner in self.learners.values():
                 self._evaluate(learner)
             self.evaluator.collect(wait=True)
 
     def _summarize_time(self) -> None:
-        if not self.settings.checkpoint_settings.inference:
+        if self.folder.begun and not self.start.inference:
             self.timers.save(self.folder.logs / "timers.json")
         game, acting, waiting = self.worker_seconds
         for line in where_time_went(game, acting, waiting, self.settings):

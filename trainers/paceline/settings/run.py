@@ -86,7 +86,7 @@ class TorchSettings:
         None, "`cpu`, `cuda`, `cuda:N`, `mps` or `xpu`. Without one, chosen by network size.", flag="--torch-device"
     )
     reduced_precision: bool = setting(True, "Let large networks multiply in lower precision where that is faster.")
-    capture: bool = setting(True, "Record the update once and replay it. `false` runs plain PyTorch.")
+    capture: bool = setting(True, "Record the update once and replay it. `false` runs it in PyTorch each time.")
     threads: int | None = setting(None, "CPU threads for updates. Without a number, chosen by network size.", low=1)
 
 

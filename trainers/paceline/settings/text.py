@@ -1,21 +1,16 @@
 """A config file's text, freed of what editors and web pages add to it."""
 
 import codecs
+import json
 import re
 from pathlib import Path
+from typing import Any
 
 from paceline.settings.names import nearest
 from paceline.settings.problems import Place, Problems
 
 MAX_BYTES = 2**20
 
-# UTF-32's mark begins with UTF-16's, so it comes first.
-BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 PASTED = str.maketrans({**dict.fromkeys("\xa0\u202f\u2007\x0c", " "), **dict.fromkeys("\ufeff\u200b\u2060\xad\x1a")})
 WIDE_SPACE = "\u2000-\u200a\u3000"  # may be part of a name, so it is replaced only where it separates
 SEPARATORS = re.compile(rf"(?:^-?|(?<=[: -]))[ {WIDE_SPACE}]+")
@@ -23,6 +18,14 @@ NOT_YAML = re.compile(r"^(```\w*|[ \t]*// [^\r\n]*)", re.MULTILINE)  # a Markdow
 MERGE_MARKER = re.compile(r"(<{7}|={7}|>{7}|\|{7})( |$)")
 QUOTED_PATH = re.compile(r'((?:_path|_dir)"?: *"|"(?=[A-Za-z]:\\))([^"]*)(?=")')
 DELIBERATE_ESCAPE = re.compile(r"\\(\\|/|x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8})")
+
+
+def _as_windows_1252(error: Any) -> tuple[str, int]:
+    """Older Windows editors write it, sometimes in one line of a file that is otherwise UTF-8."""
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("as-1252", _as_windows_1252)
 
 
 def read_text(path: Path, problems: Problems) -> str:
@@ -40,7 +43,9 @@ def read_text(path: Path, problems: Problems) -> str:
     if len(data) > MAX_BYTES:
         problems.stop(file, f"A config may be {MAX_BYTES >> 20} MiB at most. Is this the right file?")
 
-    text, guessed = _decode(data)
+    encoding = json.detect_encoding(data)  # YAML tells UTF-8, 16 and 32 apart as JSON does
+    text = data.decode(encoding, "as-1252")
+    guessed = text != data.decode(encoding, "ignore")
     text = text.rstrip("\0").translate(PASTED)
     if "\0" in text:
         problems.stop(file, "This is not a text file. A config is YAML or JSON.")
@@ -53,24 +58,6 @@ def read_text(path: Path, problems: Problems) -> str:
     if not all(readable):
         problems.finish()
     return "\n".join(line and _tidy(line) for line in lines)
-
-
-def _decode(data: bytes) -> tuple[str, bool]:
-    """The text, and whether its encoding is a guess."""
-    encoding = next((name for mark, name in BYTE_ORDER_MARKS.items() if data.startswith(mark)), None)
-    if encoding is None and data[:2].count(0) == 1:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    if encoding:
-        return data.decode(encoding, errors="replace"), False
-    # Line by line, because a UTF-8 file may have had one line pasted in by an older editor.
-    lines, guessed = [], False
-    for line in data.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True):
-        try:
-            lines.append(line.decode("utf-8"))
-        except UnicodeDecodeError:
-            lines.append(line.decode("cp1252", errors="replace"))
-            guessed = True
-    return "".join(lines), guessed
 
 
 def _check_line(line: str, place: Place, guessed: bool, problems: Problems) -> bool:

@@ -18,10 +18,9 @@ import numpy as np
 import torch
 
 from paceline import __version__
-from paceline.settings import RunSettings
 from paceline.storage.archive import FORMAT, UnreadableCheckpoint, read_checkpoint, serialize, serialize_into, snapshot
 from paceline.storage.files import refusal, replacing, warn_unwritten, write_or_warn
-from paceline.storage.folder import BEST, LATEST, REPLAY, RunFolder, file_name, numbered_files, read_status, run_path
+from paceline.storage.folder import BEST, LATEST, REPLAY, RunFolder, numbered_files, read_status
 from paceline_envs.errors import PacelineError
 
 logger = logging.getLogger(__name__)
@@ -32,12 +31,14 @@ BACKLOG = 4  # saves in flight; past it the learner waits, so a slow disk cannot
 
 class Checkpoints:
     def __init__(self, folder: RunFolder) -> None:
+        last = _last_written(folder) if folder.settings.resume else {}
+        self.run_state: State | None = last.get("run")  # lessons and turns, as the resumed run last saved them
         self._folder = folder
         self._writable = not folder.settings.inference
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="checkpoints")
         self._pending: deque[Future[None]] = deque()
-        self._serial = self._last_written().get("serial", 0)  # orders checkpoints, since clocks and file times can lie
-        self._status = read_status(folder.path)
+        self._serial = last.get("serial", 0)  # orders checkpoints, since clocks and file times can lie
+        self._status = read_status(folder.path) if folder.settings.resume else {}
         self._kept: dict[str, list[State]] = {}  # per behaviour, oldest first
         self._retired: dict[str, list[int]] = {}  # steps whose files are still to be deleted
         self._reached: dict[str, int] = {}  # the step of each behaviour's last save, written or not
@@ -72,24 +73,13 @@ class Checkpoints:
         if saved is not None:
             self._submit(lambda: self._commit_best(behavior, saved))
 
-    def load(self, behavior: str) -> State | None:
-        """The newest readable checkpoint, or None if there are none. If all are damaged, that is an error."""
-        self.wait()
-        folder = self._folder.behavior_folder(behavior)
-        found = newest_checkpoint(folder)
-        if found is None:
-            return None
-        path, state = found
+    def adopt(self, behavior: str, path: Path, state: State) -> None:
+        """Carry on from this checkpoint, and finish whatever a kill cut short when it was saved."""
         if "checkpoints" in state and self._writable:
-            data = serialize(state)
-            for copy in {self._numbered(behavior, state["step"], "pt"), folder / LATEST} - {path}:
+            data, latest = serialize(state), self._folder.behavior_folder(behavior) / LATEST
+            for copy in {self._numbered(behavior, state["step"], "pt"), latest} - {path}:
                 self._write(copy, data)
             self._publish(behavior, state)
-        return state
-
-    def load_run_state(self) -> State | None:
-        self.wait()
-        return self._last_written().get("run")
 
     def load_replay(self, behavior: str) -> State | None:
         path = self._folder.behavior_folder(behavior) / REPLAY
@@ -259,19 +249,20 @@ class Checkpoints:
         folder = self._folder.behavior_folder(behavior)
         return folder / f"{folder.name}-{int(step)}.{extension}"
 
-    def _last_written(self) -> State:
-        """The run's most recent checkpoint of any behaviour; empty if there is none of ours."""
-        last: State = {}
-        for folder in self._folder.behavior_folders():
-            with suppress(UnreadableCheckpoint):  # `load` reports it, if the game still has that behaviour
-                found = newest_checkpoint(folder, warn=False)
-                if found and found[1].get("serial", 0) > last.get("serial", 0):
-                    last = found[1]
-        return last
+
+def _last_written(run: RunFolder) -> State:
+    """The run's most recent checkpoint of any behaviour; empty if there is none of ours."""
+    last: State = {}
+    for folder in run.behavior_folders():
+        with suppress(UnreadableCheckpoint):  # it is reported if the game still has that behaviour
+            found = newest_checkpoint(folder, warn=False)
+            if found and found[1].get("serial", 0) > last.get("serial", 0):
+                last = found[1]
+    return last
 
 
 def newest_checkpoint(folder: Path, warn: bool = True) -> tuple[Path, State] | None:
-    """The newest readable checkpoint in a behaviour's folder."""
+    """The newest readable checkpoint in a behaviour's folder. If it has only damaged ones, that is an error."""
     latest = folder / LATEST
     readable: list[tuple[Path, State]] = []
     problems: list[str] = []
@@ -297,27 +288,3 @@ def newest_checkpoint(folder: Path, warn: bool = True) -> tuple[Path, State] | N
             "Loading %s, which is newer than %s. To start from an older checkpoint, use init_path.", path, LATEST
         )
     return path, state
-
-
-def initial_checkpoint(settings: RunSettings, behavior: str) -> Path | None:
-    """Where a behaviour's weights come from when it has no checkpoint of its own to resume."""
-    run = settings.checkpoint_settings
-    init_path = settings.for_behavior(behavior).init_path
-    source = run_path(run.results_dir, run.initialize_from) / file_name(behavior) if run.initialize_from else None
-    if init_path:
-        path = Path(init_path)
-        if source and len(path.parts) == 1:
-            path = source / path
-        if path.suffix != ".pt" or not path.is_file():
-            raise PacelineError(f"The init_path of {behavior} must be a .pt checkpoint that exists, and {path} is not.")
-        return path
-    if source is None:
-        return None
-    found = newest_checkpoint(source)
-    if found is None:
-        others = ", ".join(sorted(path.parent.name for path in source.parent.glob(f"*/{LATEST}"))) or "none"
-        raise PacelineError(
-            f"Run '{run.initialize_from}' has no checkpoint for the behavior {behavior} (it has: {others}). "
-            "To start from another behavior's checkpoint, set init_path."
-        )
-    return found[0]

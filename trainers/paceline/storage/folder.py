@@ -1,10 +1,11 @@
-"""A run's results folder: where each file goes, and what starting a run does to the files already there."""
+"""A run's results folder: where each file goes, and which files there are ours."""
 
 import hashlib
 import json
 import logging
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -22,15 +23,13 @@ from paceline.storage.files import (
     write_atomically,
     write_or_warn,
 )
-from paceline.storage.lock import lock_run
+from paceline.storage.lock import run_lock
 from paceline_envs.errors import PacelineError
 
 logger = logging.getLogger(__name__)
 
 LATEST, BEST, REPLAY = "checkpoint.pt", "best.pt", "replay_buffer.pt"
 LOGS, ORIGINALS, CONFIGURATION, STATUS = "run_logs", "mlagents_originals", "configuration.yaml", "training_status.json"
-# ML-Agents' words, which Editor plug-ins match.
-FOUND, NOT_FOUND = "Previous data from this run ID was found", "Previous data from this run ID was not found"
 
 FORBIDDEN_CHARACTERS = re.compile(r'[<>:"/\\|?*\x00-\x1f\ud800-\udfff]|[. ]$')
 WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|com[0-9¹²³]|lpt[0-9¹²³]) *(\..*)?", re.IGNORECASE)
@@ -81,41 +80,70 @@ def read_status(run_folder: Path) -> dict[str, dict[str, Any]]:
 
 
 class RunFolder:
-    """Holds the run id while open. `init_paths` are the files that this run starts from, which --force must spare."""
+    """Holds the run id while open. Nothing of an earlier run changes before `begin`."""
 
-    def __init__(self, settings: CheckpointSettings, init_paths: Iterable[str | Path] = ()) -> None:
+    def __init__(self, settings: CheckpointSettings) -> None:
         self.settings = settings
         self.path = run_path(settings.results_dir, settings.run_id)
         self.logs = self.path / LOGS
-        self.status_path = self.logs / STATUS
+        self.status_path, self.lock_path = self.logs / STATUS, self.logs / "paceline.lock"
+        self.log_path = self.logs / "paceline.log"
         self.originals = self.path / ORIGINALS
-        self._init_paths = [Path(path) for path in init_paths]
+        self.begun = False
 
     def __enter__(self) -> "RunFolder":
         try:
-            existed = self.path.exists()
-            self._check_sources(existed)
+            self._made = [path for path in (self.lock_path, *self.lock_path.parents) if not path.exists()]
             self.logs.mkdir(parents=True, exist_ok=True)
-            with ExitStack() as stack:
-                stack.enter_context(lock_run(self.logs / "paceline.lock", self.settings.run_id))
-                self._start()
-                self._held = stack.pop_all()
+            self._held = ExitStack()
+            self._held.enter_context(run_lock(self.lock_path, self.settings.run_id))
         except OSError as error:
-            raise PacelineError(
-                f"Cannot use the results folder {self.path}: {error}. Check that the disk has room and that no other "
-                "program has these files open, or choose another --run-id or --results-dir."
-            ) from error
+            raise self.unusable(error) from error
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._held.close()
+        for path in [] if self.begun else self._made:
+            with suppress(OSError):  # a player's log stays, since it tells why the game did not start
+                path.unlink() if path == self.lock_path else path.rmdir()
+
+    def begin(self, doomed: Sequence[Path] = (), imported: bool = False) -> None:
+        """Carries out a start's decision, once nothing more can refuse it."""
+        if not self.begun and not self.settings.inference:
+            try:
+                self._sweep(PARTIAL_SUFFIX)
+                delete_all_or_none(doomed)
+                self._sweep(DISCARDED_SUFFIX)
+                for folder in {path.parent for path in doomed} - {self.path, self.logs}:
+                    with suppress(OSError):  # it has files of the user's, or a program is watching it
+                        folder.rmdir()
+                if imported:
+                    self._keep_originals()
+                if imported or not self.status_path.exists():
+                    self.write_status(read_status(self.path))  # marks the folder as ours
+            except OSError as error:
+                raise self.unusable(error) from error
+        self.begun = True
+
+    def unusable(self, error: OSError) -> PacelineError:
+        return PacelineError(
+            f"Cannot use the results folder {self.path}: {error}. Check that the disk has room and that no other "
+            "program has these files open, or choose another --run-id or --results-dir."
+        )
+
+    def has_results(self) -> bool:
+        """A start that failed before meeting any behaviour leaves nothing worth protecting."""
+        return any(path.name not in (LOGS, CONFIGURATION) for path in self.path.glob("*"))
+
+    def player_log(self, index: int) -> Path:
+        return self.logs / f"Player-{index}.log"
 
     def behavior_folder(self, name: str) -> Path:
         return self.path / file_name(name)
 
     def behavior_folders(self) -> list[Path]:
         """Every folder that may belong to a behaviour, whether or not the config still names it."""
-        return sorted(path for path in self.path.iterdir() if path.is_dir() and path.name not in (LOGS, ORIGINALS))
+        return sorted(path for path in self.path.glob("*") if path.is_dir() and path.name not in (LOGS, ORIGINALS))
 
     def model_path(self, name: str, suffix: str = "") -> Path:
         return self.path / f"{file_name(name)}{suffix}.onnx"
@@ -136,53 +164,6 @@ class RunFolder:
             copy.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(copy, patiently(path.read_bytes))
 
-    def _check_sources(self, existed: bool) -> None:
-        settings = self.settings
-        if settings.resume:
-            if not existed:
-                raise PacelineError(
-                    f"{NOT_FOUND}. There is no run to resume at {self.path}. Check --run-id and --results-dir, or "
-                    "leave out --resume to start a new run."
-                )
-            return
-        sources = list(self._init_paths)
-        if settings.initialize_from:
-            sources.append(run_path(settings.results_dir, settings.initialize_from))
-            if not sources[-1].is_dir():
-                raise PacelineError(f"There is no run to initialize from at {sources[-1]}. Check --initialize-from.")
-        if existed and settings.force and not settings.inference:
-            doomed = {path.resolve() for path in (self.path, *self._own_files())}
-            for source in sources:
-                if source.resolve() in doomed:
-                    raise PacelineError(
-                        f"--force would delete {source}, which this run starts from. Use a new --run-id."
-                    )
-
-    def _start(self) -> None:
-        settings = self.settings
-        # A start that failed before meeting any behaviour leaves only these, and nothing worth protecting.
-        has_results = any(path.name not in (LOGS, CONFIGURATION) for path in self.path.iterdir())
-        if has_results and not (settings.resume or settings.force):
-            raise PacelineError(
-                f"{FOUND}. Run id '{settings.run_id}' already has results in {self.path}. Add --resume to carry on, "
-                "add --force to delete them and start again, or choose another --run-id."
-            )
-        if settings.inference:
-            return
-        self._sweep(PARTIAL_SUFFIX)
-        if not settings.resume:
-            files = self._own_files()
-            delete_all_or_none(files)
-            self._sweep(DISCARDED_SUFFIX)
-            for folder in {path.parent for path in files} - {self.path, self.logs}:
-                with suppress(OSError):  # it has files of the user's, or a program is watching it
-                    folder.rmdir()
-        status = read_status(self.path)
-        if "paceline_version" not in status.get("metadata", {}):
-            if settings.resume:
-                self._keep_originals()
-            self.write_status(status)  # marks the folder as ours
-
     def _sweep(self, suffix: str) -> None:
         """Clears what a killed trainer left. Nothing reads these files, so one that is held can stay."""
         for folder in (self.path, self.logs, *self.behavior_folders()):
@@ -201,11 +182,12 @@ class RunFolder:
             self.keep_original(self.path / f"{folder.name}.onnx")
         logger.info("Kept copies of the files that resuming replaces in %s.", self.originals)
 
-    def _own_files(self) -> list[Path]:
+    def own_files(self) -> list[Path]:
         """What a trainer wrote here, known by name. Anything else is the user's."""
         files = [
             self.path / CONFIGURATION,
             self.status_path,
+            self.log_path,
             self.logs / "timers.json",
             *self.logs.glob("Player-*.log"),
         ]
@@ -217,4 +199,4 @@ class RunFolder:
             inside += numbered_files(folder, "(?:pt|onnx)")
             if inside:
                 files += [self.path / f"{folder.name}.onnx", self.path / f"{folder.name}-best.onnx", *inside]
-        return files
+        return [path for path in files if os.path.lexists(path)]

@@ -30,8 +30,6 @@ SHAPING_KEYS = {
 }
 # These shape the critics too, but a recipe turns them on unasked, so they must not stop a resume.
 CRITIC_KEYS = ("critic_layer_norm", "normalize_critic_inputs")
-# A checkpoint without these parts did not use them, and their fresh values say the same.
-NEUTRAL_PARTS = ("scale",)
 
 
 def with_stored_critics(settings: BehaviorSettings, state: Mapping[str, Any], behavior: str) -> BehaviorSettings:
@@ -86,11 +84,11 @@ def initialize(algorithm: Algorithm, state: Mapping[str, Any], path: Path) -> No
     skipped: list[str] = []
     optimizers = {}
     for name, part in algorithm.parts().items():
-        if name == "steering":  # what was usual in the old task says nothing of the new one
+        if not getattr(part, "transfers", True):
             continue
         stored, own = state["algorithm"].get(name), part.state_dict()
         if stored is None:
-            skipped += [name] * bool(own and name not in NEUTRAL_PARTS)
+            skipped += [name] * bool(own and not getattr(part, "optional", False))
         elif isinstance(part, nn.Module):
             fitting = {key: stored[key] for key in own if key in stored and stored[key].shape == own[key].shape}
             skipped += [f"{name}.{key}" for key in own if key not in fitting]

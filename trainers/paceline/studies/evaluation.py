@@ -2,14 +2,62 @@
 
 import dataclasses
 import re
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from paceline.inference.scoring import Score, mean_and_margin
+from paceline.inference.playback import Policy
+from paceline.inference.scoring import STEP_LIMIT, Score, mean_and_margin, play
 from paceline.settings.reader import read_settings
 from paceline_envs.env import Env, Sampler
 from paceline_envs.errors import PacelineError
+from paceline_envs.opening import open_env
 from paceline_envs.options import EnvOptions
+
+
+@dataclasses.dataclass(frozen=True)
+class PlaySettings:
+    model: Path  # a run's folder, or an .onnx file
+    options: EnvOptions
+    episodes: int = 100
+    step_limit: int = STEP_LIMIT
+    deterministic: bool = False
+    best: bool = False
+    behavior: str | None = None
+    parameters: Mapping[str, Sampler] = dataclasses.field(default_factory=dict)
+
+    def policies(self, models: Mapping[str, Path], seed_offset: int = 0) -> dict[str, Policy]:
+        seed = self.options.seed + seed_offset
+        return {name: Policy(path, self.deterministic, seed) for name, path in models.items()}
+
+    @contextmanager
+    def game(self) -> Iterator[Env]:
+        options, parameters = as_trained(self.model, self.options)
+        with closing(open_env(options)) as env:
+            env.set_parameters({**parameters, **self.parameters})
+            yield env
+
+
+def evaluate(settings: PlaySettings, team: int | None = None, opponent: Path | None = None) -> dict[str, Any]:
+    """Each behaviour's score. `opponent` plays the agents that are not scored; without it they stand idle."""
+    models, is_file, only = find_models(settings.model, settings.best), settings.model.is_file(), settings.behavior
+    opponents = find_models(opponent, best=False) if opponent else {}
+    if only and is_file:
+        models = {only: settings.model}
+    elif only:
+        if only not in models:
+            raise PacelineError(f"{settings.model} has no model for {only}, only: {', '.join(models)}.")
+        opponents = opponents or {name: path for name, path in models.items() if name != only}
+        models = {only: models[only]}
+    policies, others = settings.policies(models), settings.policies(opponents, seed_offset=1)
+    with settings.game() as env:
+        if is_file and not only:
+            policies = {behavior_for(name, env): policy for name, policy in policies.items()}
+        if len(policies) == len(others) == 1 and team is not None and opponent and opponent.is_file():
+            others |= dict.fromkeys(policies, *others.values())
+        scores = play(env, policies, settings.episodes, team=team, others=others, step_limit=settings.step_limit)
+    return {name: summarize(score, policies[name].name) for name, score in scores.items()}
 
 
 def find_models(path: Path, best: bool) -> dict[str, Path]:

@@ -1,7 +1,6 @@
 """Reads the results of ML-Agents 0.27 to 1.1 as our own saved state. It writes nothing."""
 
 import logging
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from paceline.rewards.curiosity import Dynamics
 from paceline.rewards.gail import Discriminator
 from paceline.rewards.rnd import Distillation
 from paceline.settings import BehaviorSettings
-from paceline.storage.folder import read_status
+from paceline.storage.mlagents.status import upstream_rating
 from paceline.storage.mlagents.weights import Weights, parameter_keys, translate, upstream_step, with_normalizers_of
 from paceline_envs.errors import PacelineError
 from paceline_envs.specs import BehaviorSpec
@@ -45,15 +44,8 @@ def convert_upstream(checkpoint: State, path: Path, spec: BehaviorSpec, settings
     if "q1" in algorithm:
         logger.info("ML-Agents does not save SAC's entropy coefficients, so they start again from init_entcoef.")
     folder = path.absolute().parent
-    rating: Any = read_status(folder.parent).get(folder.name, {}).get("elo")
-    rated = isinstance(rating, int | float) and math.isfinite(rating)
-    return {"step": step, "algorithm": algorithm, "self_play": {"rating": float(rating)} if rated else None}
-
-
-def upstream_lessons(run_folder: Path) -> dict[str, int]:
-    """The lesson that each environment parameter had reached."""
-    lessons = {name: entry.get("lesson_num") for name, entry in read_status(run_folder).items()}
-    return {name: lesson for name, lesson in lessons.items() if isinstance(lesson, int) and lesson >= 0}
+    rating = upstream_rating(folder.parent, folder.name)
+    return {"step": step, "algorithm": algorithm, "self_play": None if rating is None else {"rating": rating}}
 
 
 def _algorithm_state(checkpoint: State, spec: BehaviorSpec, settings: BehaviorSettings) -> State:

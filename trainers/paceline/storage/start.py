@@ -1,0 +1,86 @@
+"""How a run starts: afresh, resumed, from another run, or over an old one. Deciding that changes nothing on disk."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from paceline.settings import RunSettings
+from paceline.storage.folder import LATEST, RunFolder, file_name, numbered_files, read_status, run_path
+from paceline.storage.lock import refuse_if_locked
+from paceline_envs.errors import PacelineError
+
+# ML-Agents' words, which Editor plug-ins match.
+FOUND, NOT_FOUND = "Previous data from this run ID was found", "Previous data from this run ID was not found"
+
+
+@dataclass(frozen=True)
+class Start:
+    resume: bool
+    inference: bool
+    imported: bool = False  # ML-Agents wrote the run that is resumed
+    source_run: Path | None = None  # --initialize-from
+    doomed: tuple[Path, ...] = ()  # what an earlier run of this id left, and this one replaces
+
+    def init_file(self, behavior: str, init_path: str) -> Path:
+        """A bare file name is looked for in the source run."""
+        path = Path(init_path)
+        return self.source_run / file_name(behavior) / path if self.source_run and len(path.parts) == 1 else path
+
+
+def decide_start(settings: RunSettings, folder: RunFolder) -> Start:
+    """Raises if the start cannot work, as far as that can be told without the game."""
+    flags = settings.checkpoint_settings
+    try:
+        refuse_if_locked(folder.lock_path, flags.run_id)
+        return _resumed(settings, folder) if flags.resume else _new(settings, folder)
+    except OSError as error:
+        raise folder.unusable(error) from error
+
+
+def _resumed(settings: RunSettings, folder: RunFolder) -> Start:
+    if not folder.path.exists():
+        raise PacelineError(
+            f"{NOT_FOUND}. There is no run to resume at {folder.path}. Check --run-id and --results-dir, or "
+            "leave out --resume to start a new run."
+        )
+    imported = "paceline_version" not in read_status(folder.path).get("metadata", {})
+    return Start(resume=True, inference=settings.checkpoint_settings.inference, imported=imported)
+
+
+def _new(settings: RunSettings, folder: RunFolder) -> Start:
+    flags, env = settings.checkpoint_settings, settings.env_settings
+    source_run = run_path(flags.results_dir, flags.initialize_from) if flags.initialize_from else None
+    if source_run and not source_run.is_dir():
+        raise PacelineError(f"There is no run to initialize from at {source_run}. Check --initialize-from.")
+    if source_run and not any(map(_has_checkpoint, source_run.iterdir())):
+        raise PacelineError(f"The run {source_run} has no checkpoint to initialize from. Check --initialize-from.")
+    if folder.has_results() and not flags.force:
+        raise PacelineError(
+            f"{FOUND}. Run id '{flags.run_id}' already has results in {folder.path}. Add --resume to carry on, "
+            "add --force to delete them and start again, or choose another --run-id."
+        )
+    # This run's players will have opened their logs by the time that the old files go.
+    in_use = {folder.player_log(index) for index in range(env.num_envs if env.env_path else 0)}
+    doomed = () if flags.inference else tuple(path for path in folder.own_files() if path not in in_use)
+    start = Start(resume=False, inference=flags.inference, source_run=source_run, doomed=doomed)
+
+    init_files = {
+        name: start.init_file(name, block.init_path) for name, block in settings.behaviors.items() if block.init_path
+    }
+    if (defaults := settings.default_settings) and defaults.init_path and not settings.behaviors and not source_run:
+        init_files["default_settings"] = Path(defaults.init_path)
+    for name, path in init_files.items():
+        check_init_file(name, path)
+    lost = {path.resolve() for path in (folder.path, *doomed)} if folder.has_results() and doomed else set()
+    for source in filter(None, [source_run, *init_files.values()]):
+        if source.resolve() in lost:
+            raise PacelineError(f"--force would delete {source}, which this run starts from. Use a new --run-id.")
+    return start
+
+
+def check_init_file(behavior: str, path: Path) -> None:
+    if path.suffix != ".pt" or not path.is_file():
+        raise PacelineError(f"The init_path of {behavior} must be a .pt checkpoint that exists, and {path} is not.")
+
+
+def _has_checkpoint(folder: Path) -> bool:
+    return folder.is_dir() and ((folder / LATEST).exists() or bool(numbered_files(folder, "pt")))

@@ -1,0 +1,61 @@
+"""Recording a model's play as a demonstration, and summarising one."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from paceline.inference.scoring import play
+from paceline.studies.evaluation import PlaySettings, behavior_for, find_models
+from paceline_envs.errors import EnvStopped, PacelineError
+from paceline_envs.unity.demos import Demonstrations
+from paceline_envs.unity.recordings import Recorder
+
+logger = logging.getLogger(__name__)
+
+
+def record(settings: PlaySettings, path: Path, force: bool = False) -> None:
+    if path.suffix != ".demo" or path.is_dir():
+        raise PacelineError(f"{path} is not the name of a .demo file. Give the file to write, such as teacher.demo.")
+    if path.exists() and not force:
+        raise PacelineError(f"{path} already exists. Choose another name, or replace it with --force.")
+    models, is_file = find_models(settings.model, settings.best), settings.model.is_file()
+    name = settings.behavior if settings.behavior and not is_file else next(iter(models))
+    if name not in models or (len(models) > 1 and not settings.behavior):
+        raise PacelineError(f"{settings.model} has models for {', '.join(models)}. Choose one with --behavior.")
+    others = settings.policies(models)
+    teacher, episodes, limit = others.pop(name), settings.episodes, settings.step_limit
+    recorder = Recorder(episodes, limit)
+    with settings.game() as env:
+        if is_file:
+            name = settings.behavior or behavior_for(name, env)
+        try:
+            play(env, {name: teacher}, episodes, others=others, step_limit=limit, on_step=recorder.add)
+        except (KeyboardInterrupt, EnvStopped):
+            if recorder.is_empty:
+                raise
+            logger.info("Play ended early. Saving what was recorded.")
+    recorder.save(path)
+
+
+def describe(demos: Demonstrations) -> str:
+    lines = [f"{demos.source}: {len(demos):,} steps of {demos.behavior}", f"  {demos.spec.describe()}"]
+    if not len(demos):
+        return "\n".join(lines)
+    starts = np.flatnonzero(demos.first)
+    returns = np.add.reduceat(demos.rewards.astype(np.float64), starts)
+    lines.append(
+        f"  Episodes: {len(starts):,} ({np.count_nonzero(demos.done):,} finished), "
+        f"{len(demos) / len(starts):.1f} steps on average"
+    )
+    lines.append(f"  Return: mean {returns.mean():.3f}, from {returns.min():.3f} to {returns.max():.3f}")
+    for index, values in enumerate(demos.continuous.T):
+        lines.append(f"  Continuous {index}: mean {values.mean():.3f}, from {values.min():.3f} to {values.max():.3f}")
+    for index, choices in enumerate(demos.discrete.T):
+        shares = (
+            f"{choice}: {count / len(demos):.0%}" for choice, count in zip(*np.unique(choices, return_counts=True))
+        )
+        lines.append(f"  Branch {index}: {', '.join(shares)}")
+    if np.abs(demos.continuous).max(initial=0) > 1:
+        lines.append("  Some continuous actions are outside -1..1, which a policy cannot reach. Scale the heuristic's.")
+    return "\n".join(lines)
