@@ -69,7 +69,7 @@ def test_a_player_that_cannot_start_is_reported_with_its_status_and_log(tmp_path
 
 
 def test_a_worker_that_cannot_start_is_not_started_for_ever(tmp_path):
-    hook = "import os, sys\nif sys.argv[0] == '-c' and 'rollout' in str(sys.orig_argv):\n    os._exit(5)\n"
+    hook = "import os, sys\nif sys.argv[0] == '-c' and 'worker_process' in str(sys.orig_argv):\n    os._exit(5)\n"
     (tmp_path / "sitecustomize.py").write_text(hook, encoding="utf-8")
     flags = "--attach", 1, "--base-port", free_port(), "--restarts-rate-limit-period-s", 600
     output = train(tmp_path, config(), *flags, status=1, env={"PYTHONPATH": str(tmp_path)})

@@ -41,12 +41,12 @@ def behavior(trainer, steps=None, network=None, extra=None, **hyperparameters):
 def final_scores(tmp_path):
     """Train, and return the mean of the last five episodes of each behaviour and team."""
 
-    def run(task, settings, **keywords):
+    def run(task, settings, seed=1, **keywords):
         keywords["scores"] = str(tmp_path / "scores.json")
         args = [f"{name}={json.dumps(value)}" for name, value in keywords.items()]
         config = {
             "default_settings": settings,
-            "env_settings": {"env_path": f"python:support.small_envs:{task}", "env_args": args, "seed": 1},
+            "env_settings": {"env_path": f"python:support.small_envs:{task}", "env_args": args, "seed": seed},
             "checkpoint_settings": {"results_dir": str(tmp_path)},
         }
         train(read_settings(config))
@@ -67,6 +67,12 @@ def learns(final_scores):
 @each("trainer", "ppo", "sac", "poca")
 def test_one_action(learns, trainer, actions):
     learns(behavior(trainer), "Group" if trainer == "poca" else "Simple", **actions)
+
+
+@each("trainer", "ppo", "sac")
+def test_without_a_seed(learns, trainer):
+    """The users' default, in which a new policy takes effect whenever it arrives. Random play scores 0."""
+    learns(behavior(trainer, 4000), mark=0.8, seed=-1, **DISCRETE)
 
 
 @slow

@@ -12,6 +12,7 @@ import pytest
 from paceline.monitoring import tags
 from paceline.monitoring.advice import where_time_went
 from paceline.monitoring.console import ConsoleWriter
+from paceline.monitoring.logs import LogFile, configure_logging
 from paceline.monitoring.statistics import KEPT_SAMPLES, Statistics
 from paceline.monitoring.timers import Timers
 from paceline.monitoring.writers import plugin_writers
@@ -81,11 +82,16 @@ def test_summary_lines(caplog, samples, ending):
     assert re.fullmatch(r"100%s\. Step: 12000\. Time Elapsed: \d+\.\d{3} s\. " + re.escape(ending), caplog.messages[0])
 
 
-def test_hyperparameters_are_listed(caplog):
-    caplog.set_level(logging.INFO, "paceline")
-    Statistics([ConsoleWriter()]).describe("Ball", BehaviorSettings(), 0)
-    assert caplog.messages[0].startswith("Hyperparameters for behavior name Ball: \n\ttrainer_type:\tppo\n")
-    assert "\thyperparameters:\t\n\t  batch_size:\t1024\n" in caplog.messages[0]
+def test_a_start_prints_one_line_and_logs_every_setting(capsys, tmp_path):
+    configure_logging()
+    with LogFile() as log:
+        Statistics([ConsoleWriter()]).describe("Ball", BehaviorSettings(), 0)
+        assert not any(tmp_path.iterdir())
+        log.path = tmp_path / "log"
+        logging.getLogger("paceline").info("Begun.")
+    headline = "Hyperparameters for behavior name Ball: ppo, max_steps 500000, layers 128-128."
+    assert capsys.readouterr().out == f"[INFO] {headline}\n[INFO] Begun.\n"
+    assert "\thyperparameters:\t\n\t  batch_size:\t1024\n" in log.path.read_text(encoding="utf-8")
 
 
 PLUGIN = """

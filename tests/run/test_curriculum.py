@@ -45,8 +45,8 @@ def test_smoothing_starts_from_the_first_mean_and_runs_at_each_request():
 @pytest.mark.parametrize(
     ("criteria", "below", "above"),
     [
-        ({"measure": "progress"}, {"standing": (0.5, None)}, {"standing": (0.6, None)}),
-        ({"measure": "Elo", "threshold": 1300}, {"standing": (1, 1250)}, {"standing": (0, 1301)}),
+        ({"measure": "progress"}, {"progress": (0.5, None)}, {"progress": (0.6, None)}),
+        ({"measure": "Elo", "threshold": 1300}, {"progress": (1, 1250)}, {"progress": (0, 1301)}),
         ({"measure": "group_reward"}, {"group": 0.4}, {"group": 0.6}),
         ({"measure": "statistic", "statistic": "Wins"}, {"statistic": ("Losses", 1)}, {"statistic": ("Wins", 1)}),
     ],

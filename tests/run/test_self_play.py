@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import pytest
 import torch
 from pytest import approx
 
@@ -62,14 +63,27 @@ def test_opponents_are_frozen_until_a_swap_and_come_from_the_window():
 
 def test_a_late_result_rates_the_snapshot_that_played():
     self_play = self_play_of(BLUE, RED, window=1)
-    opponent_pool = self_play.pools["A"]
+    pool = self_play.pools["A"]
     self_play.advance({RED: 6})
-    played, match = opponent_pool.opponents[1], self_play.match
-    mark(opponent_pool.learner, 11)
+    played, match = pool.opponents[1], self_play.match
+    mark(pool.learner, 11)
     self_play.advance({RED: 6})
     assert self_play.rate("A", match, 1.0) == 1200.5
-    assert (played.rating.value, opponent_pool.opponents[1].rating.value) == (1199.5, 1200)
-    assert self_play.rate("A", self_play.match, 0.0) == approx(1200.5 - 1 / (1 + 10 ** (-0.5 / 400)))
+    assert (played.rating.value, pool.opponents[1].rating.value) == (1199.5, 1200)
+    assert self_play.rate("A", self_play.match, 0.0) == approx(1199.99928, abs=1e-5)
+
+
+@pytest.mark.parametrize(("result", "rating"), [(1.0, 1600.0909), (0.5, 1599.5909), (0.0, 1599.0909)])
+def test_a_lead_of_400_points_expects_ten_wins_in_eleven(result, rating):
+    self_play = self_play_of(BLUE, RED)
+    self_play.advance({RED: 6})
+    self_play.pools["A"].rating.value = 1600
+    assert self_play.rate("A", self_play.match, result) == approx(rating, abs=1e-4)
+
+
+def test_the_latest_weights_are_picked_as_often_as_the_config_says():
+    pool = self_play_of(BLUE, RED, play_against_latest_model_ratio=0.25).pools["A"]
+    assert 200 < sum(pool.pick() not in pool.ring for _ in range(1000)) < 300
 
 
 def test_playing_the_latest_weights_moves_no_rating():
@@ -84,7 +98,7 @@ def test_two_behaviours_take_turns_and_trade_rating():
     keeper = BehaviorTeam("B", 1)
     self_play = self_play_of(BLUE, keeper, play_against_latest_model_ratio=1)
     self_play.rate("A", self_play.match, 1.0)
-    assert [opponent_pool.rating.value for opponent_pool in self_play.pools.values()] == [1200.5, 1199.5]
+    assert [pool.rating.value for pool in self_play.pools.values()] == [1200.5, 1199.5]
     mark(self_play.pools["A"].learner, 100)
     assert not self_play.advance({})
     mark(self_play.pools["A"].learner, 101)
@@ -100,12 +114,12 @@ def test_two_behaviours_take_turns_and_trade_rating():
 
 def test_a_resume_after_a_team_change_has_the_same_team_rating_and_opponents():
     self_play = self_play_of(BLUE, RED, window=2)
-    opponent_pool = self_play.pools["A"]
+    pool = self_play.pools["A"]
     for step in 20, 50, 101, 112, 123:
-        mark(opponent_pool.learner, step)
+        mark(pool.learner, step)
         self_play.advance({})
         self_play.rate("A", self_play.match, 1.0)
-    state = snapshot({"run": self_play.state_dict(), "A": opponent_pool.state_dict(), "step": 123})
+    state = snapshot({"run": self_play.state_dict(), "A": pool.state_dict(), "step": 123})
     resumed = self_play_of(BLUE, RED, state=state, window=2)
     assert resumed.learning_team == self_play.learning_team == 1
     assert acts_as(resumed, BLUE) == acts_as(self_play, BLUE) > 0

@@ -9,7 +9,10 @@ import torch
 
 from paceline.settings import BehaviorSettings, CheckpointSettings, RunSettings
 from paceline.storage.archive import read_checkpoint
-from paceline.storage.checkpoints import BACKLOG, initial_checkpoint
+from paceline.storage.checkpoints import BACKLOG
+from paceline.storage.folder import RunFolder
+from paceline.storage.origins import find_origin
+from paceline.storage.start import decide_start
 from paceline_envs.errors import PacelineError
 from support.storage import contents, listed_steps, model_at, opened, save, state_at, status
 
@@ -80,7 +83,7 @@ def test_run_state_is_that_of_the_last_save_whatever_the_clocks_say(tmp_path, mo
     for path in (tmp_path / "run/Goalie").iterdir():
         os.utime(path, (1e6, 1e6))
     with opened(tmp_path, resume=True) as checkpoints:
-        assert checkpoints.load_run_state() == state_at(7)["run"]
+        assert checkpoints.run_state == state_at(7)["run"]
         checkpoints.load("Goalie")
         checkpoints.load("Striker")
     assert status(tmp_path)["height"] == {"lesson_num": 7}
@@ -124,6 +127,12 @@ def starting_from(results, initialize_from=None, init_path=None):
         default_settings=BehaviorSettings(init_path=init_path),
         checkpoint_settings=CheckpointSettings(results_dir=str(results), initialize_from=initialize_from),
     )
+
+
+def initial_checkpoint(settings, behavior):
+    folder = RunFolder(settings.checkpoint_settings)
+    origin = find_origin(decide_start(settings, folder), folder, behavior, settings.default_settings.init_path)
+    return origin and origin.path
 
 
 def test_the_best_checkpoint_outlives_pruning_and_can_start_a_run(tmp_path):

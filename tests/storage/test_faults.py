@@ -21,7 +21,7 @@ def resume_and_check(results, keep):
     with opened(results, resume=True) as checkpoints:
         state = checkpoints.load("Ball")
         step = state["step"]
-        assert checkpoints.load_run_state() == state_at(step)["run"]
+        assert checkpoints.run_state == state_at(step)["run"]
     assert state["algorithm"]["actor"]["weight"].unique().tolist() == [step]
     steps = list(range(step + 1))[-keep:]
     assert listed_steps(results) == steps

@@ -109,8 +109,8 @@ def test_no_behavior_name_writes_outside_its_own_folder(tmp_path):
 
 @pytest.mark.parametrize("run_id", ["", ".", "..", "../x", "a/../../x", "..\\x", "/x", "C:\\x", "C:x", ".. "])
 def test_a_run_id_stays_inside_the_results_folder(tmp_path, run_id):
-    with pytest.raises(PacelineError, match="inside the results folder"):
-        run_folder(tmp_path, run_id=run_id, force=True)
+    with pytest.raises(PacelineError, match="inside the results folder"), opened(tmp_path, run_id=run_id, force=True):
+        pass
 
 
 HOLD = """

@@ -27,7 +27,7 @@ class WiderBall(Ball):
         return super().observe() * 2
 
 
-class CuedPlayer(player.Player):
+class CuedPlayer(player.ScenePlayer):
     """Keeps `<pid>.json` up to date in the report folder, and obeys a word written to `<pid>.cue`."""
 
     def __init__(self, options):

@@ -5,19 +5,38 @@ from contextlib import contextmanager
 
 import torch
 
-from paceline.settings import CheckpointSettings
-from paceline.storage.checkpoints import Checkpoints
+from paceline.settings import BehaviorSettings, CheckpointSettings, RunSettings
+from paceline.storage.checkpoints import Checkpoints, newest_checkpoint
 from paceline.storage.folder import RunFolder
+from paceline.storage.start import decide_start
 
 
+@contextmanager
 def run_folder(results, init_paths=(), run_id="run", **flags):
-    return RunFolder(CheckpointSettings(results_dir=str(results), run_id=run_id, **flags), init_paths)
+    """Started as a run starts it."""
+    flags = CheckpointSettings(results_dir=str(results), run_id=run_id, **flags)
+    behaviors = {f"B{index}": BehaviorSettings(init_path=str(path)) for index, path in enumerate(init_paths)}
+    folder = RunFolder(flags)
+    start = decide_start(RunSettings(checkpoint_settings=flags, behaviors=behaviors), folder)
+    with folder:
+        folder.begin(start.doomed, start.imported)
+        yield folder
+
+
+class LoadingCheckpoints(Checkpoints):
+    def load(self, behavior):
+        """What a resumed run does on meeting a behaviour."""
+        self.wait()
+        found = newest_checkpoint(self._folder.behavior_folder(behavior))
+        if found:
+            self.adopt(behavior, *found)
+        return found and found[1]
 
 
 @contextmanager
 def opened(results, **flags):
     with run_folder(results, **flags) as folder:
-        checkpoints = Checkpoints(folder)
+        checkpoints = LoadingCheckpoints(folder)
         try:
             yield checkpoints
         finally:

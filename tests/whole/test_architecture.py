@@ -1,12 +1,20 @@
 import ast
+import graphlib
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 PACKAGE = Path(__file__).parents[2] / "trainers" / "paceline"
-LAYERS = ["cli", "report", "run", "algorithms", "rewards", "export", "networks", "acceleration", "settings", "rollout"]
+LAYERS = ["cli", "studies", "report", "run", "monitoring", "storage", "algorithms", "rewards", "export", "networks"]
+LAYERS += ["acceleration", "settings", "pools", "rollout", "inference"]
+SOURCES = {
+    ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__"): path
+    for root in (PACKAGE.parent, PACKAGE.parents[1] / "envs")
+    for path in root.rglob("*.py")
+}
 
 
 def imported(path):
@@ -27,6 +35,27 @@ def test_imports_point_one_way():
         if name.startswith("paceline.") and name.split(".")[1] in LAYERS[:place]
     ]
     assert not backwards
+
+
+def test_no_imports_form_a_circle():
+    def modules(path):
+        return {name if name in SOURCES else name.rpartition(".")[0] for name in imported(path)} & SOURCES.keys()
+
+    # The top package lists the API, whose functions import the rest when they are called.
+    graph = {name: modules(path) - {name} for name, path in SOURCES.items() if name != "paceline"}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(SOURCES)
+
+
+def test_algorithms_know_only_the_backend():
+    paths = [path for layer in ("algorithms", "rewards") for path in (PACKAGE / layer).glob("*.py")]
+    used = {name for path in paths for name in imported(path) if name.startswith("paceline.acceleration")}
+    assert used == {"paceline.acceleration.backend.Backend"}
+
+
+def test_one_class_name_means_one_thing():
+    trees = (ast.parse(path.read_text(encoding="utf-8")) for path in SOURCES.values())
+    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1 and not name.startswith("_")] == []
 
 
 def test_environments_know_nothing_of_learning():

@@ -1,6 +1,11 @@
-"""Every kind of network that ML-Agents can save computes the same here after import."""
+"""Every kind of network that ML-Agents can save computes the same here after import.
+
+`saved/` holds what ML-Agents 1.1.0 wrote for the cases in SAVED, so that those need no peer. To write it again:
+`PYTHONPATH=tests python tests/storage/mlagents/test_against_upstream.py PEER_PYTHON`.
+"""
 
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,7 +13,7 @@ import torch
 import yaml
 from torch.testing import assert_close
 
-from paceline.acceleration.device import Tuning
+from paceline.acceleration.backend import Backend
 from paceline.algorithms.poca import POCA
 from paceline.algorithms.ppo import PPO
 from paceline.algorithms.sac import SAC
@@ -20,8 +25,6 @@ from paceline.storage.actors import saved_actors
 from paceline.storage.archive import read_checkpoint
 from paceline.storage.mlagents.checkpoints import convert_upstream
 from support.networks import behavior, entities, image, masks, run_model, unity_feed, vector
-
-pytestmark = pytest.mark.peer
 
 CLOSE = {"atol": 1e-5, "rtol": 1e-4}
 HYBRID = {"continuous": 2, "branches": (3, 2)}
@@ -43,6 +46,8 @@ def case(kind, spec, signals=None, shared=False, **network):
 
 MIXED = behavior(entities(3, 2), vector(2, goal=True), image(2, 21, 23), entities(2, 4), vector(2), **HYBRID)
 NO_GOAL = behavior(vector(2), entities(3, 2), image(1, 20, 20), vector(3), **HYBRID)
+SMALL, TINY = behavior(vector(2), vector(3), **HYBRID), {"network_settings": {"hidden_units": 4, "num_layers": 1}}
+SAVED = ("SmallTeam", "SmallSoft", "StaleSmallSoft")
 CASES = {
     "Mixed": case("ppo", MIXED, memory=MEMORY),
     "Shared": case("ppo", MIXED, {"extrinsic": {}, "rnd": {}}, shared=True, num_layers=1),
@@ -50,6 +55,9 @@ CASES = {
     "Unconditioned": case("ppo", MIXED, goal_conditioning_type="none", normalize=False),
     "StaleTeam": case("poca", NO_GOAL),
     "StaleSoft": case("sac", NO_GOAL),
+    "SmallTeam": case("poca", SMALL, {"rnd": TINY, "extrinsic": {}}, memory=MEMORY),
+    "SmallSoft": case("sac", SMALL, {"rnd": TINY, "extrinsic": {}}, memory=MEMORY),
+    "StaleSmallSoft": case("sac", SMALL, num_layers=1),
     "Entities": case("ppo", behavior(entities(3, 2), continuous=1)),
     "Team": case("poca", MIXED, {"extrinsic": {}, "curiosity": {}}, memory=MEMORY),
     "Soft": case("sac", MIXED, {"curiosity": {}, "extrinsic": {}}, memory=MEMORY),
@@ -60,27 +68,43 @@ CASES = {
 }
 
 
-@pytest.fixture(scope="module")
-def folder(peer_python, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("upstream")
-    cases = {name: {"spec": spec.as_dict(), "settings": settings} for name, (spec, settings) in CASES.items()}
+def run_upstream(peer_python, folder, names):
+    cases = {name: {"spec": CASES[name][0].as_dict(), "settings": CASES[name][1]} for name in names}
     (folder / "cases.yaml").write_text(yaml.safe_dump(cases, sort_keys=False), encoding="utf-8")
     subprocess.run([peer_python, Path(__file__).with_name("upstream_oracle.py"), folder], check=True)
+    (folder / "cases.yaml").unlink()
+    for copy in folder.glob("*/*-123.pt"):
+        copy.unlink()
     return folder
 
 
-@pytest.fixture(params=CASES)
-def imported(request, folder, monkeypatch):
+@pytest.fixture(scope="module")
+def written_now(peer_python, tmp_path_factory):
+    return run_upstream(peer_python, tmp_path_factory.mktemp("upstream"), CASES)
+
+
+@pytest.fixture(params=[name if name in SAVED else pytest.param(name, marks=pytest.mark.peer) for name in CASES])
+def name(request):
+    return request.param
+
+
+@pytest.fixture
+def folder(name, request):
+    return Path(__file__).with_name("saved") if name in SAVED else request.getfixturevalue("written_now")
+
+
+@pytest.fixture
+def imported(name, folder, monkeypatch):
     """The algorithm with ML-Agents' checkpoint loaded, and what ML-Agents computed from it."""
-    name, (spec, plain) = request.param, CASES[request.param]
+    spec, plain = CASES[name]
     expected = read_checkpoint(folder / f"{name}.pt")
     zeros = torch.zeros(len(expected["actions"]))
     expected["batch"] = Transitions(expected["own"], expected["actions"], zeros, zeros, expected["mate"], zeros + 1)
     monkeypatch.setattr(gail, "recorded_transitions", lambda *_: (expected["batch"], None))
     settings, path = read_settings({"behaviors": {name: plain}}).for_behavior(name), folder / name / "checkpoint.pt"
-    algorithm = {"ppo": PPO, "poca": POCA, "sac": SAC}[settings.trainer_type](spec, settings, Tuning(capture=False))
+    algorithm = {"ppo": PPO, "poca": POCA, "sac": SAC}[settings.trainer_type](spec, settings, Backend(capture=False))
     state = convert_upstream(read_checkpoint(path), path, spec, settings)
-    never_saved = {"signal.extrinsic", "entropy", "entropy_optimizer", "buffer", "valuation"}
+    never_saved = {"signal.extrinsic", "entropy", "entropy_optimizer", "scale"}
     assert algorithm.parts().keys() - never_saved == state["algorithm"].keys()
     assert state["step"] == 123
     algorithm.load_state_dict(state["algorithm"])
@@ -103,7 +127,7 @@ def test_policies_and_critics(imported):
             present, both = torch.ones(len(actions), 2), torch.stack([actions * 0, actions], 1)
             found["value"] = critic.value(encoded, present, memory)[0].unsqueeze(2)
             found["baseline"] = critic.baseline(encoded, both, present, memory)[0].unsqueeze(2)
-        elif algorithm.shared_critic:
+        elif algorithm.hyperparameters.shared_critic:
             found["value"] = critic(algorithm.actor.body(own)[0])
         else:
             found["value"] = critic(own, memory=memory)[0]
@@ -119,19 +143,19 @@ def test_policies_and_critics(imported):
             assert_close(signal.network.reward(expected["batch"]), expected[signal.name], **CLOSE)
 
 
-@pytest.mark.parametrize("imported", [name for name in CASES if "Stale" not in name], indirect=True)
-def test_each_moment_reaches_its_own_parameter(imported):
+def test_each_moment_reaches_its_own_parameter(name, imported):
     parts = imported[0].parts()
     optimizers = [parts[name] for name in ("optimizer", "actor_optimizer", "critic_optimizer") if name in parts]
     assert optimizers
     for optimizer in optimizers:
         state = optimizer.state_dict()
         assert state["step"] == 1
+        if "Stale" in name:  # its critics' first layers have been rescaled
+            continue
         assert_close(state["exp_avg"], [0.1 * weight.detach() for weight in optimizer.parameters])
         assert_close(state["exp_avg_sq"], [0.001 * weight.detach() ** 2 for weight in optimizer.parameters])
 
 
-@pytest.mark.parametrize("name", CASES)
 def test_an_export_without_the_game_acts_as_their_model(folder, name):
     (saved,), expected = saved_actors(folder / name), read_checkpoint(folder / f"{name}.pt")
     feed = unity_feed(expected["own"], masks(saved.actor.spec, 6), torch.randn(6, saved.actor.memory_size))
@@ -142,3 +166,7 @@ def test_an_export_without_the_game_acts_as_their_model(folder, name):
     assert ours.keys() == theirs.keys()
     for output in ours.keys() - {"continuous_actions", "discrete_actions"}:
         assert_close(ours[output], theirs[output], atol=1e-5, rtol=0)
+
+
+if __name__ == "__main__":
+    run_upstream(sys.argv[1], Path(__file__).with_name("saved"), SAVED)

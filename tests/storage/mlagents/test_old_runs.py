@@ -6,14 +6,15 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from paceline.acceleration.device import Tuning
+from paceline.acceleration.backend import Backend
 from paceline.algorithms.ppo import PPO
 from paceline.cli.main import main
 from paceline.settings import BehaviorSettings
 from paceline.settings.reader import read_settings
 from paceline.storage.actors import saved_actors
 from paceline.storage.archive import read_checkpoint
-from paceline.storage.mlagents.checkpoints import convert_upstream, upstream_lessons
+from paceline.storage.mlagents.checkpoints import convert_upstream
+from paceline.storage.mlagents.status import upstream_lessons
 from paceline.storage.mlagents.weights import translate
 from paceline_envs.errors import PacelineError
 from support.networks import behavior, masks, observations, run_model, unity_feed, vector
@@ -47,7 +48,7 @@ def test_a_real_run_is_taken_up_whole(corpus, run):
     state = convert_upstream(checkpoint, path, spec, settings)
     assert torch.equal(torch.get_rng_state(), random_state)
     assert (state["step"], state["self_play"]) == RUNS[run][2:]
-    algorithm = PPO(spec, settings, Tuning(capture=False))
+    algorithm = PPO(spec, settings, Backend(capture=False))
     algorithm.load_state_dict(state["algorithm"])
     assert_close(algorithm.actor.state_dict(), saved_actors(path)[0].actor.state_dict())
     ours, theirs = algorithm.optimizer.state_dict(), list(checkpoint["Optimizer:value_optimizer"]["state"].values())
@@ -71,7 +72,7 @@ def test_our_export_acts_as_their_model(corpus, run, tmp_path):
 @pytest.mark.parametrize("run", RUNS)
 def test_a_critic_keeps_its_values_under_the_actors_normaliser(corpus, run):
     checkpoint, path, spec, settings = opened(corpus, run)
-    ours, theirs = (PPO(spec, settings, Tuning(capture=False)) for _ in range(2))
+    ours, theirs = (PPO(spec, settings, Backend(capture=False)) for _ in range(2))
     ours.load_state_dict(convert_upstream(checkpoint, path, spec, settings)["algorithm"])
     theirs.critic.load_state_dict(translate(checkpoint["Optimizer:critic"], ["extrinsic"]))
     normalizer = ours.actor.body.normalizers.by_sensor[0]

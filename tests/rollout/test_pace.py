@@ -1,0 +1,87 @@
+"""A worker reports every so many decisions, and plays no further than the lag past a report that is unanswered."""
+
+import queue
+
+import pytest
+
+from paceline.export.models import acting_model
+from paceline.rollout.messages import (
+    Pace,
+    PolicyAssignment,
+    PublishedPolicy,
+    RolloutSettings,
+    WorkerCommand,
+    WorkerSettings,
+)
+from paceline.rollout.worker import Worker
+from paceline.run.fleet import Fleet
+from paceline.settings import BehaviorSettings
+from paceline_envs.options import EnvOptions
+from support.trajectories import build
+
+
+class SlowLearner(queue.SimpleQueue):
+    """The worker's inbox. It answers only when the worker waits, and notes the decision count at each wait."""
+
+    def __init__(self, pace, repeatable, prompt=False):
+        options = EnvOptions("python:support.small_envs:Simple", args=("stride=0.001",))  # one decision per request
+        self.worker = Worker(WorkerSettings(options, repeatable), self.hear)
+        self.worker.inbox, self.pace, self.prompt = self, pace, prompt
+        self.unanswered, self.reported_at, self.answered_at = [None], [], []
+
+    def __new__(cls, *_, **__):
+        return super().__new__(cls)
+
+    def hear(self, report):
+        self.unanswered.append(report)
+        self.reported_at.append(self.worker.clock.total())
+
+    def empty(self):
+        return not self.prompt
+
+    def get(self):
+        report, command = self.unanswered.pop(0), WorkerCommand()
+        for team, spec in report.new_teams.items() if report else ():
+            command.rollout_settings[team.behavior] = RolloutSettings(self.pace, time_horizon=4)
+            command.assignments[team] = PolicyAssignment(PublishedPolicy(0, acting_model(build("ppo", spec).actor)))
+        if report and not report.new_teams:
+            self.answered_at.append(self.worker.clock.total())
+        return command if len(self.answered_at) < 3 else None
+
+
+@pytest.mark.parametrize("repeatable", [False, True])
+@pytest.mark.parametrize(
+    ("pace", "reports", "waits"),
+    [
+        (Pace(10, 0), [10, 20, 30], [10, 20, 30]),
+        (Pace(10, 25), [10, 20, 30, 40, 50], [35, 45, 55]),
+        (Pace(10, 5, covers_bursts=True), [10, 20, 30, 40], [23, 33, 47]),  # they carry 8, 8 and 12 steps
+    ],
+)
+def test_the_game_waits_for_a_slow_learner_once_the_lag_is_used_up(pace, reports, waits, repeatable):
+    learner = SlowLearner(pace, repeatable)
+    learner.worker.run()
+    assert (learner.reported_at[1:], learner.answered_at) == (reports, waits)
+
+
+@pytest.mark.parametrize(("repeatable", "followed"), [(False, [10, 20, 30]), (True, [35, 45, 55])])
+def test_a_prompt_answer_is_followed_at_once_unless_the_run_must_repeat(repeatable, followed):
+    learner = SlowLearner(Pace(10, 25), repeatable, prompt=True)
+    learner.worker.run()
+    assert learner.answered_at == followed
+
+
+@pytest.mark.parametrize(
+    ("workers", "teams", "threaded", "pace"),
+    [
+        (1, 1, True, Pace(64, 1024)),
+        (1, 2, True, Pace(128, 2048)),
+        (2, 1, True, Pace(64, 512)),
+        (16, 1, True, Pace(16, 64)),
+        (1, 1, False, Pace(64, 0)),
+    ],
+)
+def test_workers_share_the_lag(workers, teams, threaded, pace):
+    fleet = Fleet.__new__(Fleet)
+    fleet.size = workers
+    assert fleet.share_out(Pace(64, 1024), BehaviorSettings(threaded=threaded), teams) == pace
