@@ -1,5 +1,7 @@
+import ctypes
 import logging
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,10 +12,20 @@ import paceline.inference.runtime  # noqa: F401 (turns off ONNX Runtime's teleme
 ON_WINDOWS = ("windows", "faults", "formats", "envs/unity/test_builds.py", "monitoring/test_events.py")
 ON_WINDOWS += tuple(f"storage/test_{name}.py" for name in ("archive", "checkpoints", "faults", "folder"))
 
+UNDER_WINE = sys.platform == "win32" and hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
+NO_PROCESS_IDS = "Wine's table of connections has no process ids"
+NOT_FOR_WINE = {
+    "test_a_second_trainer_is_told_who_has_the_run_id_or_the_port": NO_PROCESS_IDS,
+    "test_pause_stop_play_again_crash_and_walk_away": NO_PROCESS_IDS,
+}
+collect_ignore = ["cli/test_schema.py", "settings/test_corpus.py"] * UNDER_WINE  # jsonschema does not load there
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        if UNDER_WINE and (reason := NOT_FOR_WINE.get(item.originalname)):
+            item.add_marker(pytest.mark.skip(reason=reason))
         if any(item.path.is_relative_to(Path(__file__).parent / part) for part in ON_WINDOWS):
             item.add_marker("windows")
 

@@ -120,8 +120,8 @@ class PlayerProcess:
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(grace)
         finally:
+            self._process.kill()  # first, since a job that Windows ends reports status 0
             self._end()
-            self._process.kill()
             self._process.wait()
 
     def _keep_end_of_output(self) -> None:
