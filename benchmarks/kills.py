@@ -23,8 +23,8 @@ import torch
 from paceline.run.launch import train
 from paceline.settings.reader import read_settings
 from paceline.storage.archive import read_checkpoint
-from paceline.storage.checkpoints import newest_checkpoint
 from paceline.storage.files import PARTIAL_SUFFIX
+from paceline.storage.origins import newest_checkpoint
 from paceline_envs.scenes.player import write_build
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

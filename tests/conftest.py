@@ -17,6 +17,11 @@ NO_PROCESS_IDS = "Wine's table of connections has no process ids"
 NOT_FOR_WINE = {
     "test_a_second_trainer_is_told_who_has_the_run_id_or_the_port": NO_PROCESS_IDS,
     "test_pause_stop_play_again_crash_and_walk_away": NO_PROCESS_IDS,
+    "test_an_editor_that_vanishes_is_noticed": NO_PROCESS_IDS,
+    "test_it_listens_on_loopback_unless_told_where": NO_PROCESS_IDS,
+    "test_a_taken_port_names_its_holder": NO_PROCESS_IDS,
+    "test_training_carries_on_while_players_leave_and_return": NO_PROCESS_IDS,
+    "test_messages_over_4_mib_pass_and_those_over_the_limit_do_not": "under Wine, grpcio cannot send several MB",
 }
 collect_ignore = ["cli/test_schema.py", "settings/test_corpus.py"] * UNDER_WINE  # jsonschema does not load there
 
@@ -44,6 +49,13 @@ def peer_python():
     if not python:
         pytest.skip("PACELINE_PEER is not set")
     return python
+
+
+@pytest.fixture
+def desk(tmp_path, caplog):
+    from support.cue_game import Desk
+
+    return Desk(tmp_path, caplog)
 
 
 @pytest.fixture(autouse=True)

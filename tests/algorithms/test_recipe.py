@@ -213,14 +213,15 @@ def train(folder, trainer_type, recipe, max_steps, **start):
     [(False, {"resume": True}), (True, {"resume": True}), (False, {"run_id": "next", "initialize_from": "first"})],
 )
 def test_the_recipe_can_be_added_to_trained_weights_or_removed(was_on, start, trainer_type, critic, tmp_path, caplog):
+    caplog.set_level("INFO")
     before = train(tmp_path, trainer_type, "efficient" if was_on else None, 500)
     after = train(tmp_path, trainer_type, None if was_on else "efficient", 3000, **start)
     settings = after["settings"]["hyperparameters"]
     assert after["step"] > 3000 and after["algorithm"][critic].keys() == before["algorithm"][critic].keys()
     assert settings["critic_layer_norm"] == settings["normalize_critic_inputs"] == was_on
     assert settings["normalize_values"] != was_on
-    assert f"Ball keeps critic_layer_norm: {str(was_on).lower()} and" in caplog.text
-    assert "afresh" not in caplog.text
+    assert f"kept     critic_layer_norm: {str(was_on).lower()}. Only training from scratch" in caplog.text
+    assert "kept     the policy, the critic, " in caplog.text and "the optimizer" in caplog.text
 
 
 def test_the_adaptive_rate_carries_over_to_a_resumed_run_but_not_to_a_new_one(tmp_path):

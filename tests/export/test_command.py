@@ -1,10 +1,9 @@
-import attrs
 import pytest
 import torch
 
 from paceline.cli.main import main
 from paceline.export.models import unity_model
-from paceline.settings import NetworkSettings
+from paceline.settings import BehaviorSettings, NetworkSettings
 from support.networks import behavior, image, memory, random_actor, vector
 
 
@@ -19,7 +18,10 @@ def models(tmp_path, monkeypatch):
         actor, folder = random_actor(spec, settings, squashed), tmp_path / "results" / "first" / name
         folder.mkdir(parents=True)
         state = {"format": 1, "behavior": name, "step": 70, "spec": spec.as_dict()}
-        state |= {"settings": {"network_settings": attrs.asdict(settings)}, "algorithm": {"actor": actor.state_dict()}}
+        state |= {
+            "settings": BehaviorSettings(network_settings=settings).as_dict(),
+            "algorithm": {"actor": actor.state_dict()},
+        }
         torch.save(state, folder / "checkpoint.pt")
         models[f"{name}-70.onnx"] = unity_model(actor)
     return models

@@ -1,6 +1,5 @@
 """Models for each of Unity's ML-Agents packages."""
 
-import attrs
 import numpy as np
 import onnx
 import pytest
@@ -12,7 +11,7 @@ from paceline.export.inspection import inspect_model
 from paceline.export.models import acting_model, unity_model
 from paceline.inference.entity_order import scrambled
 from paceline.inference.playback import Policy
-from paceline.settings import NetworkSettings
+from paceline.settings import BehaviorSettings, NetworkSettings
 from paceline.settings.reader import read_settings
 from paceline.storage.archive import read_checkpoint
 from paceline_envs.scenes.player import write_build
@@ -80,7 +79,7 @@ def test_an_old_run_is_asked_for_its_package(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     spec = {key: value for key, value in SPEC.as_dict().items() if key != "package"}
     state = {"format": 1, "behavior": "Old", "step": 7, "spec": spec}
-    state["settings"] = {"network_settings": attrs.asdict(NETWORK)}
+    state["settings"] = BehaviorSettings(network_settings=NETWORK).as_dict()
     torch.save(state | {"algorithm": {"actor": random_actor(SPEC, NETWORK).state_dict()}}, "old.pt")
     assert main(["export", "old.pt"]) == 0
     assert "add --unity-package" in "".join(capsys.readouterr())

@@ -51,13 +51,11 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_load_resumes(folde
 @pytest.mark.parametrize(
     "change, named",
     [
-        ({"network_settings": {"hidden_units": 32}}, "network_settings.hidden_units was 16 and is now 32"),
-        pytest.param({"network_settings": {"normalize": False}}, "normalize was True", marks=pytest.mark.slow),
-        pytest.param({"network_settings": {"memory": {}}}, "memory_size was None", marks=pytest.mark.slow),
-        pytest.param({"trainer_type": "poca"}, "trainer_type was ppo and is now poca", marks=pytest.mark.slow),
+        ({"network_settings": {"hidden_units": 8}}, "layers 16-16 to 8-8"),
+        pytest.param({"trainer_type": "poca"}, "now that trainer_type is poca", marks=pytest.mark.slow),
     ],
 )
-def test_a_changed_network_is_refused_by_name_and_nothing_is_touched(folder, change, named):
+def test_a_smaller_network_is_refused_by_name_and_nothing_is_touched(folder, change, named):
     before = model_files(folder)
     assert named in train(folder, config(**change), *BALL, "--resume", status=1)
     assert model_files(folder) == before
@@ -72,16 +70,6 @@ def test_force_is_needed_to_start_again_and_clears_the_old_run(folder):
     assert step < 4000
     left = sorted(re.sub(r"^events\..*", "events", path.name) for path in notes.parent.iterdir())
     assert left == [f"Ball-{step}.onnx", f"Ball-{step}.pt", "checkpoint.pt", "events", "notes.txt"]
-
-
-def test_initialize_from_keeps_the_weights_that_fit(folder):
-    deeper = config(max_steps=600, hyperparameters=FROZEN, network_settings={"hidden_units": [16, 24]})
-    output = train(folder, deeper, *BALL, "--run-id", "next", "--initialize-from", "ppo")
-    assert exported_last(folder, "next")["step"] < 4000
-    kept = same_weights(saved(folder), saved(folder, "next"))
-    assert sorted(kept.values()) == [False, False, True]
-    (warning,) = re.findall("These parts start afresh.*", output)
-    assert all((f"actor.{name}" in warning) != same for name, same in kept.items())
 
 
 @pytest.mark.slow

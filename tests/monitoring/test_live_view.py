@@ -37,7 +37,7 @@ def clock(monkeypatch):
 
 
 def open_view(encoding="utf-8", inference=False):
-    screen = io.TextIOWrapper(io.BytesIO(), encoding, write_through=True)
+    screen = io.TextIOWrapper(io.BytesIO(), encoding, newline="\n", write_through=True)
     settings = read_settings({**CONFIG, "checkpoint_settings": {"inference": inference}})
     console = Console(file=screen, force_terminal=True, legacy_windows=False, width=100, _environ={})
     statistics = Statistics([LiveView(settings, console)])

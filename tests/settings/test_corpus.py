@@ -49,6 +49,9 @@ def test_values_agree(corpus):
         if "error" not in expected:
             settings = read_settings(path)
             for keys, theirs, ours in differences(expected, settings.as_dict()):
+                if (keys[-1], theirs, ours) == ("force", True, False):  # a saved configuration never deletes
+                    assert "train_model" in path.read_text(encoding="utf-8")
+                    continue
                 assert (keys[-1], theirs, ours) == ("threaded", False, True), (path.name, keys)
                 assert not wrote_threaded(path, keys)
             assert read_settings(settings.as_dict()) == settings

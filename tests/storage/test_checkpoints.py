@@ -28,7 +28,7 @@ def test_the_folder_and_status_are_laid_out_as_ml_agents_does(tmp_path, caplog):
     assert set(files) == pairs | {"Ball.onnx", "Ball/checkpoint.pt", "run_logs/training_status.json"}
     assert files["Ball.onnx"] == files["Ball/Ball-11.onnx"] == model_at(11)
     assert files["Ball/checkpoint.pt"] == files["Ball/Ball-11.pt"]
-    assert torch.load(run / "Ball/checkpoint.pt", weights_only=True)["format"] == 1
+    assert torch.load(run / "Ball/checkpoint.pt", weights_only=True)["format"] == 2
     written = status(tmp_path)
     last = written["Ball"]["checkpoints"][-1]
     assert last == {
@@ -147,8 +147,7 @@ def test_the_best_checkpoint_outlives_pruning_and_can_start_a_run(tmp_path):
     ]:
         assert read_checkpoint(initial_checkpoint(settings, "Ball"))["step"] == step
     assert initial_checkpoint(starting_from(tmp_path), "Ball") is None
-    with pytest.raises(PacelineError, match=r"Bal \(it has: Ball\)"):
-        initial_checkpoint(starting_from(tmp_path, "run"), "Bal")
+    assert initial_checkpoint(starting_from(tmp_path, "run"), "Bal") is None
     for init_path in ("Ball-3.onnx", "Ball-1.pt"):
         with pytest.raises(PacelineError, match="init_path of Ball"):
             initial_checkpoint(starting_from(tmp_path, "run", init_path), "Ball")

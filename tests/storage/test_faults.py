@@ -116,7 +116,7 @@ def test_a_run_with_only_damaged_checkpoints_does_not_start_afresh(tmp_path):
 def test_a_newer_format_is_refused_instead_of_passed_over(tmp_path):
     with opened(tmp_path) as checkpoints:
         save(checkpoints, 1)
-    torch.save({"format": 2}, tmp_path / "run/Ball/checkpoint.pt")
+    torch.save({"format": 99}, tmp_path / "run/Ball/checkpoint.pt")
     with pytest.raises(PacelineError, match="newer Paceline"), opened(tmp_path, resume=True) as checkpoints:
         checkpoints.load("Ball")
 

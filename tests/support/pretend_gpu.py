@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from paceline.acceleration import device
+from paceline.acceleration import adam, device
 from paceline.tensor_trees import leaves
 
 CPU = torch.device("cpu")
@@ -108,5 +108,11 @@ class Rules(TorchDispatchMode):
 @contextmanager
 def pretend_gpu(kind):
     gpu = GPU(kind)
-    with mock.patch.object(device, "_device_count", lambda asked: int(asked == kind)), Transfers(gpu), Rules(gpu):
+    fused = adam.FUSED_DEVICES if "cpu" in adam.FUSED_DEVICES else ()  # the pretence needs the CPU's kernel
+    with (
+        mock.patch.object(device, "_device_count", lambda asked: int(asked == kind)),
+        mock.patch.object(adam, "FUSED_DEVICES", fused),
+        Transfers(gpu),
+        Rules(gpu),
+    ):
         yield gpu

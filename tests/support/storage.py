@@ -6,8 +6,9 @@ from contextlib import contextmanager
 import torch
 
 from paceline.settings import BehaviorSettings, CheckpointSettings, RunSettings
-from paceline.storage.checkpoints import Checkpoints, newest_checkpoint
+from paceline.storage.checkpoints import Checkpoints
 from paceline.storage.folder import RunFolder
+from paceline.storage.origins import newest_checkpoint
 from paceline.storage.start import decide_start
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[2] / "trainers" / "paceline"
-LAYERS = ["cli", "studies", "report", "run", "monitoring", "storage", "algorithms", "rewards", "export", "networks"]
-LAYERS += ["acceleration", "settings", "pools", "rollout", "inference"]
+LAYERS = ["cli", "studies", "report", "run", "monitoring", "storage", "growth", "algorithms", "rewards", "export"]
+LAYERS += ["networks", "acceleration", "settings", "pools", "rollout", "inference"]
 SOURCES = {
     ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__"): path
     for root in (PACKAGE.parent, PACKAGE.parents[1] / "envs")

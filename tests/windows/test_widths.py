@@ -52,4 +52,4 @@ def test_a_replay_ring_turns_on_past_two_billion_steps():
         ring.add((rows,), np.zeros(1, np.int64), np.full(1, 7, np.int64))
     starts, _ = ring.draw(200)
     assert sorted(set(ring.columns[0][starts % 10].tolist())) == [0, 1, 2, 3, 4, 5, 6]
-    assert sorted(ring.state_dict()["starts"] - ring.written) == [-10, *range(-8, -1)]
+    assert ring.state_dict()["starts"].tolist() == [0, *range(2, 9)]

@@ -88,6 +88,6 @@ def keyword_arguments(args: Sequence[str]) -> dict[str, Any]:
             raise PacelineError(f"This environment takes --env-args as NAME=VALUE, not {argument!r}.")
         try:
             keywords[name] = yaml.safe_load(text)
-        except yaml.YAMLError:
+        except (yaml.YAMLError, ValueError):  # the latter for text that looks like a date
             keywords[name] = text
     return keywords

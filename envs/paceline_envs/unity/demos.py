@@ -59,6 +59,12 @@ class Demonstrations:
         self.check_fits(spec)
         return self._converted(spec)
 
+    def with_blank_actions(self, actions: ActionSpec) -> "Demonstrations":
+        continuous = np.zeros((len(self), actions.continuous), np.float32)
+        discrete = np.zeros((len(self), len(actions.branches)), np.int64)
+        spec = replace(self.spec, actions=actions)
+        return replace(self, spec=spec, continuous=continuous, discrete=discrete, branches_known=True)
+
     def _fits(self, spec: BehaviorSpec) -> bool:
         own, other = self.spec.actions, spec.actions
         within = len(own.branches) == len(other.branches) and all(map(int.__le__, own.branches, other.branches))

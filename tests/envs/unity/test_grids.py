@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from paceline.storage.restoring import warn_of_dimmed_grids
+from paceline.run.building import warn_of_dimmed_grids
 from paceline_envs.errors import PacelineError
 from support.unity_game import CHANNELS_FIRST, CHANNELS_LAST, agent, decode, observation, png
 

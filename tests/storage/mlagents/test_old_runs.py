@@ -88,7 +88,7 @@ def test_another_network_gets_the_weights_but_no_optimiser(corpus):
 
 def test_a_checkpoint_without_its_model_says_what_to_add(corpus, tmp_path):
     shutil.copyfile(corpus / "runs/3dball_ppo_0.30.0/3DBall/checkpoint.pt", tmp_path / "checkpoint.pt")
-    with pytest.raises(PacelineError, match="needs any earlier model"):
+    with pytest.raises(PacelineError, match="Put any model of the same behavior"):
         saved_actors(tmp_path)
 
 

@@ -1,4 +1,4 @@
-"""How many cores this process can really use, and how it shares them. Does not import torch."""
+"""How many cores and how much memory this process can really use, and how it shares them. Does not import torch."""
 
 import ctypes
 import gc
@@ -6,7 +6,7 @@ import math
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -45,6 +45,15 @@ def available_cores(cgroup: Path = CGROUP) -> int:
     if hasattr(process, "cpu_affinity"):  # macOS has none
         limits.append(len(process.cpu_affinity()))
     return max(1, int(min(limits)))
+
+
+def total_memory(cgroup: Path = CGROUP) -> int:
+    """In bytes, within a container's limit."""
+    limits = [psutil.virtual_memory().total]
+    for name in "memory.max", "memory/memory.limit_in_bytes":
+        with suppress(OSError, ValueError):  # another cgroup version, or "max"
+            limits.append(int((cgroup / name).read_text("ascii")))
+    return min(limits)
 
 
 def _quota(cgroup: Path) -> float:

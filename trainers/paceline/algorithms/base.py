@@ -1,6 +1,5 @@
 """What every algorithm has: an actor, reward signals, optional cloning, statistics and saved state."""
 
-import copy
 import threading
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
@@ -14,6 +13,7 @@ from paceline.algorithms.cloning import Cloning
 from paceline.algorithms.experience import Experience, read_trajectories
 from paceline.algorithms.value_estimator import block_rows
 from paceline.networks.actor import Actor
+from paceline.networks.layers import copy_to_cpu
 from paceline.networks.normalizer import Normalizers
 from paceline.rewards.build import build_signals
 from paceline.rewards.signal import Transitions
@@ -65,6 +65,10 @@ class Algorithm:
     def resume(self, step: int, replay: dict[str, Any] | None) -> None:
         """Called after `load_state_dict` when a run carries on, with what `replay_state` last returned."""
 
+    def buffer_bytes(self) -> int:
+        """About how much memory its experience will take."""
+        return 0
+
     def replay_state(self) -> dict[str, Any] | None:
         """Experience to keep beside the checkpoint."""
         return None
@@ -98,10 +102,7 @@ class Algorithm:
 
     def actor_on_cpu(self) -> Actor:
         """For export, whose arithmetic on the weights would fail on a GPU that is out of memory."""
-        if self.device.type == "cpu":
-            return self.actor
-        tensors = [*self.actor.parameters(), *self.actor.buffers()]
-        return copy.deepcopy(self.actor, {id(tensor): tensor.detach().cpu() for tensor in tensors})
+        return self.actor if self.device.type == "cpu" else copy_to_cpu(self.actor)
 
     def record(self, statistics: Mapping[str, float]) -> None:
         for tag, value in statistics.items():

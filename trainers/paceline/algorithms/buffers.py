@@ -1,5 +1,6 @@
 """Where experience waits: the update buffer of PPO and POCA, and the replay ring of SAC."""
 
+import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -11,6 +12,15 @@ from torch import Tensor
 from paceline.algorithms.experience import Experience, cut_sequences
 from paceline.tensor_trees import leaves, map_tensors
 from paceline_envs.errors import PacelineError
+from paceline_envs.specs import BehaviorSpec
+
+PIECE_BYTES = 32 << 20  # large enough for the system to take each piece's memory back once it is freed
+
+
+def step_bytes(spec: BehaviorSpec, memory_size: int) -> int:
+    """About what one step takes in a buffer."""
+    observed = sum(math.prod(sensor.shape) * sensor.dtype.itemsize for sensor in spec.sensors)
+    return observed + 4 * (2 * spec.actions.flat_size + 2 * memory_size + 10)
 
 
 def allocate(like: Any, rows: int) -> Any:
@@ -100,7 +110,7 @@ class ReplayBuffer:
         self.capacity, self.sequence_length = capacity, sequence_length
         self.columns: Any = None
         self.written = 0
-        self.starts, self.lengths = np.zeros((2, capacity), np.int64)  # a second ring, of sequences
+        self.starts, self.lengths = np.zeros((2, 0), np.int64)  # a second ring, of sequences
         self.oldest = self.newest = 0  # the sequences held are numbered from oldest to just below newest
         self.longest = 1
 
@@ -112,11 +122,21 @@ class ReplayBuffer:
     def add(self, columns: Any, starts: np.ndarray, lengths: np.ndarray) -> None:
         """Add rows, with the first row and the steps of each trajectory among them."""
         if self.columns is None:
-            self.columns = allocate(columns, self.capacity)
-        count = len(leaves(columns)[0])
-        places = torch.arange(self.written, self.written + count)[-self.capacity :] % self.capacity
+            self._allocate(columns)
         for column, values in zip(leaves(self.columns), leaves(columns)):
-            column.index_copy_(0, places, values[-self.capacity :])
+            count = self._write(column, self.written, values)
+        self._note_rows(count, starts, lengths)
+
+    def _allocate(self, like: Any) -> None:
+        self.columns = allocate(like, self.capacity)
+        self.starts, self.lengths = np.zeros((2, self.capacity), np.int64)
+
+    def _write(self, column: Tensor, position: int, values: Tensor) -> int:
+        places = torch.arange(position, position + len(values))[-self.capacity :] % self.capacity
+        column.index_copy_(0, places, values[-self.capacity :])
+        return len(values)
+
+    def _note_rows(self, count: int, starts: np.ndarray, lengths: np.ndarray) -> None:
         starts, lengths = cut_sequences(starts + self.written, lengths, self.sequence_length)
         self.written += count
         lowest = self.written - self.capacity
@@ -134,21 +154,35 @@ class ReplayBuffer:
         return self.starts[numbers], self.lengths[numbers]
 
     def state_dict(self) -> dict[str, Any]:
+        """Views of the rows in use, oldest first. Through numpy, since torch would save a view's whole ring."""
         numbers = np.arange(self.oldest, self.newest, dtype=np.int64) % self.capacity
+        held = min(self.written, self.capacity)
+        oldest = self.written % held
+
+        def pieces(column: Tensor) -> list[Tensor]:
+            rows = max(1, PIECE_BYTES // max(1, column[0].nbytes))
+            views = (view for part in (column[oldest:held], column[:oldest]) for view in part.split(rows))
+            return [torch.from_numpy(view.numpy()) for view in views]
+
         return {
-            "columns": [column[: self.written] for column in leaves(self.columns)],
-            "written": self.written,
-            "starts": torch.from_numpy(self.starts[numbers]),
+            "columns": [pieces(column) for column in leaves(self.columns)],
+            "starts": torch.from_numpy(self.starts[numbers] - (self.written - held)),
             "lengths": torch.from_numpy(self.lengths[numbers]),
         }
 
     def restore(self, state: dict[str, Any], like: Any) -> bool:
-        """Refill from a ring of any capacity whose columns were like these. Returns whether they were."""
-        stored: list[Tensor] = state["columns"]
-        if [(each.shape[1:], each.dtype) for each in stored] != [(e.shape[1:], e.dtype) for e in leaves(like)]:
+        """Fill an empty ring from one of any capacity whose columns were like these. Returns whether they were.
+
+        Each piece leaves `state` as it is copied, so the buffer is never held twice.
+        """
+        stored: list[list[Tensor]] = state["columns"]
+        if [(each[0].shape[1:], each[0].dtype) for each in stored] != [(e.shape[1:], e.dtype) for e in leaves(like)]:
             return False
-        held, written = len(stored[0]), state["written"]
-        oldest_first = (column.roll(-(written % held), 0) for column in stored)
-        columns = map_tensors(lambda _: next(oldest_first), like)
-        self.add(columns, state["starts"].numpy() - (written - held), state["lengths"].numpy())
+        self._allocate(like)
+        count = sum(map(len, stored[0]))
+        for column, pieces in zip(leaves(self.columns), stored):
+            position = 0
+            while pieces:
+                position += self._write(column, position, pieces.pop(0))
+        self._note_rows(count, state["starts"].numpy(), state["lengths"].numpy())
         return True

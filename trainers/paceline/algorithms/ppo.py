@@ -8,7 +8,7 @@ from torch import Tensor
 from paceline.acceleration.backend import Backend
 from paceline.algorithms import losses
 from paceline.algorithms.base import Algorithm
-from paceline.algorithms.buffers import UpdateBuffer
+from paceline.algorithms.buffers import UpdateBuffer, step_bytes
 from paceline.algorithms.entropy_floor import EntropyFloor
 from paceline.algorithms.experience import Experience, Mates, Rows, take
 from paceline.algorithms.lag import PolicyLag, lag_weights
@@ -78,8 +78,10 @@ class PPO(Algorithm):
     def learn(self, experience: Experience, step: int) -> bool:
         self.buffer.add(experience)
         self.gradient_step.warm_up(self.example_batch)
-        if not self.reuse.update_is_due(self.buffer) or step > self.settings.max_steps:
+        if not self.reuse.update_is_due(self.buffer):
             return False
+        if step >= self.settings.max_steps:  # long trajectories end in bursts, which can pass the schedule's end
+            step -= min(self.buffer.fresh - self.reuse.steps_per_update, int(experience.lengths.sum()))
         self.follow_schedules(step)
         self.update(self.buffer.contents(self.device))
         self.reuse.slide(self.buffer)
@@ -183,6 +185,11 @@ class PPO(Algorithm):
 
     def pace(self, repeatable: bool) -> Pace:
         return self.lag.pace(repeatable)
+
+    def buffer_bytes(self) -> int:
+        """Up to one more update's steps wait while the game plays on."""
+        steps = self.reuse.window + self.reuse.steps_per_update * self.settings.threaded
+        return steps * step_bytes(self.spec, self.actor.memory_size)
 
     def follow_schedules(self, step: int) -> None:
         own, end = self.hyperparameters, self.settings.max_steps

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from paceline.acceleration.backend import Backend
 from paceline.algorithms.base import Algorithm
-from paceline.algorithms.buffers import ReplayBuffer
+from paceline.algorithms.buffers import ReplayBuffer, step_bytes
 from paceline.algorithms.experience import Experience, Rows, pad_sequences, padded_size, split, take
 from paceline.algorithms.head_start import HeadStart
 from paceline.algorithms.losses import generalized_advantages
@@ -51,6 +51,8 @@ class SACBatch(NamedTuple):
 
 class EntropyCoefficients(nn.Module):
     """One for the continuous actions, if there are any, and then one per branch."""
+
+    transfers = False  # a run that starts from another begins at its own `init_entcoef`
 
     targets: Tensor
     shares: Tensor
@@ -101,10 +103,11 @@ class SAC(Algorithm):
 
     def learn(self, experience: Experience, step: int) -> bool:
         self.remember(experience)
+        before_batch = step - int(experience.lengths.sum())  # the last can run far past the schedule's end
         own, before, step = self.hyperparameters, self.updates, min(step, self.settings.max_steps)
         if self.buffer.size < own.batch_size:
             return False
-        rate = self.set_learning_rates(step)
+        rate = self.set_learning_rates(step if step < self.settings.max_steps else before_batch)
 
         owed = own.gradient_steps * self.owed(step, own.steps_per_update) - self.updates
         for batch in self.minibatches(owed, self.gather):
@@ -265,6 +268,9 @@ class SAC(Algorithm):
         start = step if replay else step + settings.buffer_init_steps
         self.updates = settings.gradient_steps * max(0, self.owed(start, settings.steps_per_update))
         self.signal_updates = max(0, self.owed(start, settings.reward_signal_steps_per_update))
+
+    def buffer_bytes(self) -> int:
+        return self.buffer.capacity * step_bytes(self.spec, self.actor.memory_size)
 
     def replay_state(self) -> dict[str, Any] | None:
         wanted = self.hyperparameters.save_replay_buffer and self.buffer.size

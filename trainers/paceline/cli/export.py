@@ -54,9 +54,12 @@ def run(arguments: argparse.Namespace) -> None:
 
     one_file = output.suffix.lower() == ".onnx"
     try:
-        saved = saved_actors(source)
-        if one_file and len(saved) > 1:
-            raise PacelineError(f"{source} has {len(saved)} behaviors. Give one's folder, or a folder as --output.")
+        problems: list[str] = []
+        saved = saved_actors(source, problems)
+        if one_file and len(saved) + len(problems) > 1:
+            raise PacelineError(
+                f"{source} has {len(saved) + len(problems)} behaviors. Give one's folder, or a folder as --output."
+            )
         for behavior, step, actor in saved:
             package = arguments.unity_package or actor.spec.package
             if not package and any(sensor.kind == "entities" for sensor in actor.spec.sensors):
@@ -67,5 +70,7 @@ def run(arguments: argparse.Namespace) -> None:
                 raise PacelineError(f"{path} exists. Add --force to replace it, or choose another --output.")
             write_output(path, model)
             logger.info("Exported %s", path)
+        if problems:
+            raise PacelineError("\n".join(problems))
     except OSError as error:
         raise PacelineError(f"Cannot export: {error}. Check that path, or choose another --output.") from None

@@ -21,6 +21,7 @@ METAVARS = {
     "env_path": "GAME",
     "results_dir": "FOLDER",
     "initialize_from": "RUN_ID",
+    "resume_from": "CHECKPOINT",
     "bind": "ADDRESS",
     "ray": "ADDRESS",
 }
@@ -45,6 +46,8 @@ def _options(field: "attrs.Attribute[Any]") -> dict[str, Any]:
         return {"action": "store_true", "help": argparse.SUPPRESS if field.name in HIDDEN else help}
     if field.name == "env_args":
         return {"nargs": argparse.REMAINDER, "help": help}
+    if field.name == "lesson":
+        return {"action": "append", "metavar": "NAME", "help": help}
     if get_origin(field.type) is Literal:
         return {"choices": get_args(field.type), "type": str.lower, "help": help}
     if field.type in (int, float):

@@ -14,7 +14,9 @@ logger = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [CONFIG] [flags]"
     parser.add_argument("config", nargs="?", metavar="CONFIG", help="A YAML config. Flags beat its values.")
-    parser.add_argument("--check", action="store_true", help="Validate and print the settings, without training.")
+    parser.add_argument(
+        "--check", action="store_true", help="Print the settings and what would be loaded, without training."
+    )
     parser.add_argument("--deterministic", action="store_true", help="Take the likeliest actions instead of sampling.")
     parser.add_argument("--debug", action="store_true", help="Log more detail.")
     parser.add_argument("--version", action="version", version=f"paceline {__version__}")
@@ -37,6 +39,12 @@ def run(arguments: argparse.Namespace) -> int | None:
     if arguments.check:
         is_unicode = (sys.stdout.encoding or "").lower().startswith("utf")
         print(yaml.safe_dump(settings.as_dict(), sort_keys=False, allow_unicode=is_unicode), end="")
+        flags, blocks = settings.checkpoint_settings, [settings.default_settings, *settings.behaviors.values()]
+        if flags.resume or flags.initialize_from or any(block and block.init_path for block in blocks):
+            from paceline.run.preview import preview_start
+
+            with redirect_stdout(sys.stderr):
+                preview_start(settings)
         return None
     configure_logging(settings.debug)
 

@@ -74,16 +74,19 @@ class Body(nn.Module):
     ) -> None:
         super().__init__()
         self.normalizers = Normalizers(sensors, settings.normalize) if normalizers is None else normalizers
-        self.encoder = SensorEncoder(sensors, settings)
+        self.encoder, inherited = SensorEncoder(sensors, settings), settings.inherited
         widths, hyper = settings.widths, settings.goal_conditioning_type == "hyper"
         self.goal_indices = [index for index, sensor in enumerate(sensors) if hyper and sensor.goal]
         goal_size = sum(self.encoder.sizes[index] for index in self.goal_indices)
         inputs = self.encoder.output_size + extra_size
-        self.trunk = Stack(inputs, widths[:-1] if goal_size else widths, normed=layer_norm)
-        self.goal = GoalLayer(self.trunk.output_size, widths[-1], goal_size) if goal_size else None
+        self.trunk = Stack(
+            inputs, widths[:-1] if goal_size else widths, normed=layer_norm, shortcuts=inherited.shortcuts
+        )
+        units = inherited.goal_units or widths[-1]
+        self.goal = GoalLayer(self.trunk.output_size, widths[-1], goal_size, units) if goal_size else None
         self.memory_size = settings.memory.memory_size if settings.memory else 0
-        self.memory = Memory(widths[-1], self.memory_size) if self.memory_size else None
-        self.output_size = self.memory_size // 2 or widths[-1]
+        self.memory = Memory(widths[-1], self.memory_size, inherited.memory_beside) if self.memory_size else None
+        self.output_size = self.memory.output_size if self.memory else widths[-1]
 
     def forward(
         self, observations: Sequence[Tensor], extra: Tensor | None = None, memory: Tensor | None = None

@@ -61,7 +61,8 @@ class GroupCritic(nn.Module):
 
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, signals: int, normalizers: Normalizers) -> None:
         super().__init__()
-        width = settings.widths[0]
+        inherited = settings.inherited
+        width = inherited.attention_units or settings.widths[0]
         if width % HEADS:
             raise PacelineError(
                 f"trainer_type poca splits hidden_units among {HEADS} attention heads, and {width} does not divide. "
@@ -72,10 +73,11 @@ class GroupCritic(nn.Module):
         self.observed = attention_dense(self.encoder.output_size, width, width)
         self.acted = attention_dense(self.encoder.output_size + spec.actions.flat_size, width, width)
         self.attention = Attention(width)
-        self.trunk = Stack(width, settings.widths, gain=math.sqrt(0.125 / width))
+        self.trunk = Stack(width, settings.widths, gain=math.sqrt(0.125 / width), shortcuts=inherited.shortcuts)
         self.memory_size = settings.memory.memory_size if settings.memory else 0
-        self.memory = Memory(self.trunk.output_size, self.memory_size) if self.memory_size else None
-        self.heads = ValueHeads((self.memory_size // 2 or self.trunk.output_size) + 1, signals)
+        features = self.trunk.output_size
+        self.memory = Memory(features, self.memory_size, inherited.memory_beside) if self.memory_size else None
+        self.heads = ValueHeads((self.memory.output_size if self.memory else features) + 1, signals)
         self.register_buffer("largest_group", torch.ones(()))
 
     def note_group_size(self, members: int) -> None:

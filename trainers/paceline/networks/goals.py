@@ -10,12 +10,12 @@ from paceline.networks.layers import Stack, dense, layer_norm
 
 
 class GoalLayer(nn.Module):
-    def __init__(self, inputs: int, outputs: int, goal_size: int) -> None:
+    def __init__(self, inputs: int, outputs: int, goal_size: int, units: int) -> None:
         super().__init__()
         self.inputs, self.outputs = inputs, outputs
         self.bias = nn.Parameter(torch.zeros(outputs))
-        self.stack = Stack(goal_size, (outputs, outputs))
-        self.generator = dense(outputs, inputs * outputs)
+        self.stack = Stack(goal_size, (units, units))
+        self.generator = dense(units, inputs * outputs)
         bound = 1 / math.sqrt(inputs * outputs)
         nn.init.uniform_(self.generator.weight, -bound, bound)
 

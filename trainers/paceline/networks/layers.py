@@ -1,8 +1,9 @@
 """Dense layers with their initial weights, and small functions that several networks share."""
 
+import copy
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from torch.nn import functional
 from paceline.networks.graph import Graph
 
 EPSILON = 1e-7
+Module = TypeVar("Module", bound=nn.Module)
 
 
 def dense(
@@ -46,13 +48,23 @@ def masked_mean(values: Tensor, real: Tensor) -> Tensor:
     return (values * (weights if values.dim() == 1 else weights.unsqueeze(1))).sum()
 
 
-class Stack(nn.Module):
-    """Dense layers, each followed by swish."""
+def copy_to_cpu(module: Module) -> Module:
+    """Needs no room on the device, which may be full."""
+    copies: dict[int, Any] = {id(each): each.to("cpu", copy=True) for each in module.buffers()}
+    copies |= {id(each): nn.Parameter(each.detach().to("cpu", copy=True), False) for each in module.parameters()}
+    return copy.deepcopy(module, copies)
 
-    def __init__(self, inputs: int, widths: Sequence[int], gain: float = 1.0, normed: bool = False) -> None:
+
+class Stack(nn.Module):
+    """Dense layers, each followed by swish. One with a shortcut can start as the identity, which swish alone cannot."""
+
+    def __init__(
+        self, inputs: int, widths: Sequence[int], gain: float = 1.0, normed: bool = False, shortcuts: Sequence[int] = ()
+    ) -> None:
         super().__init__()
         sizes = [inputs, *widths]
         self.layers = nn.ModuleList(dense(before, after, gain=gain) for before, after in zip(sizes, widths))
+        self.shortcuts = nn.ModuleDict({str(at): dense(sizes[at], sizes[at + 1], gain=gain) for at in shortcuts})
         self.output_size = sizes[-1]
         self.normed = normed
         if normed and widths:  # with no bias, the norm would erase the size of the input
@@ -62,12 +74,20 @@ class Stack(nn.Module):
         return functional.silu(layer_norm(values) if self.normed else values)
 
     def forward(self, values: Tensor) -> Tensor:
-        for layer in self.layers:
-            values = self.activate(layer(values))
+        for layer, shortcut in self.pairs():
+            values = functional.silu(layer(values)) + shortcut(values) if shortcut else self.activate(layer(values))
         return values
 
     def emit(self, graph: Graph, values: str) -> str:
-        for layer in self.layers:
-            assert isinstance(layer, nn.Linear) and not self.normed, "only critics norm their layers"
-            values = graph.swish(graph.dense(values, layer.weight, layer.bias))
+        assert not self.normed, "only critics norm their layers"
+        for layer, shortcut in self.pairs():
+            outputs = graph.swish(graph.dense(values, layer.weight, layer.bias))
+            values = (
+                graph.add("Add", outputs, graph.dense(values, shortcut.weight, shortcut.bias)) if shortcut else outputs
+            )
         return values
+
+    def pairs(self) -> list[tuple[nn.Linear, nn.Linear | None]]:
+        """Each layer with its shortcut."""
+        shortcuts = dict(self.shortcuts.items())
+        return cast(Any, [(layer, shortcuts.get(str(at))) for at, layer in enumerate(self.layers)])

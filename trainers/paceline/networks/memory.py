@@ -19,9 +19,11 @@ def _onnx_order(gates: Tensor) -> Tensor:
 class Memory(nn.Module):
     """Unrolled by hand, which lets an update be traced and gives the memory after every step."""
 
-    def __init__(self, inputs: int, memory_size: int) -> None:
+    def __init__(self, inputs: int, memory_size: int, beside: bool = False) -> None:
+        """With `beside`, the features are the inputs followed by the hidden state."""
         super().__init__()
-        self.inputs, self.units = inputs, memory_size // 2
+        self.inputs, self.units, self.beside = inputs, memory_size // 2, beside
+        self.output_size = inputs * beside + self.units
         forget_only = torch.tensor([0.0, 1.0, 0.0, 0.0]).repeat_interleave(self.units)
         self.weight_ih = _gate_weights(inputs, self.units)
         self.weight_hh = _gate_weights(self.units, self.units)
@@ -41,7 +43,8 @@ class Memory(nn.Module):
             hiddens.append(hidden)
             cells.append(cell)
         features = torch.stack(hiddens, 1).flatten(0, 1)
-        return features, torch.cat([features, torch.stack(cells, 1).flatten(0, 1)], 1)
+        memories = torch.cat([features, torch.stack(cells, 1).flatten(0, 1)], 1)
+        return torch.cat([rows, features], 1) if self.beside else features, memories
 
     def emit(self, graph: Graph, rows: str, memory: str) -> tuple[str, str]:
         """One step, with memories as [1, batch, size]. The shuffling of axes is the form that Barracuda expects."""
@@ -51,7 +54,8 @@ class Memory(nn.Module):
         weights = _onnx_order(self.weight_ih), _onnx_order(self.weight_hh), bias
         outputs, *end = graph.add_many("LSTM", 3, sequence, *weights, "", *start, hidden_size=self.units)
         features = graph.add("Transpose", graph.add("Squeeze", outputs, axes=[1]), perm=[1, 0, 2])
-        return graph.reshape(features, -1, self.units), graph.concat(end, axis=2)
+        features = graph.reshape(features, -1, self.units)
+        return graph.concat([rows, features]) if self.beside else features, graph.concat(end, axis=2)
 
 
 def remember(layer: Memory | None, rows: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor]:

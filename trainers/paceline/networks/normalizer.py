@@ -22,7 +22,7 @@ class Normalizer(nn.Module):
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.register_buffer("count", torch.ones((), dtype=torch.float64))
+        self.register_buffer("count", torch.ones(size, dtype=torch.float64))  # an added value has its own
         self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("squares", torch.ones(size, dtype=torch.float64))
         self.register_buffer("center", torch.zeros(size))
@@ -43,6 +43,19 @@ class Normalizer(nn.Module):
         self.mean += shift
         self.squares += deviations.square_().sum(0) - shift * total
         self.derive()
+
+    def forget(self, which: Tensor, rows: Tensor) -> None:
+        """Start these values' statistics again, from these rows alone."""
+        rows, which = rows.to(self.mean.device).double(), which.to(self.mean.device)
+        self.count[which] = len(rows)
+        self.mean[which] = rows.mean(0)[which]
+        self.squares[which] = 1 + len(rows) * rows.var(0, correction=0)[which]
+        self.derive()
+
+    def limit_count(self, count: float) -> None:
+        """New rows then weigh as much as they would after only this many."""
+        self.squares *= (count / self.count).clamp(max=1)
+        self.count.clamp_(max=count)
 
     def derive(self) -> None:
         self.center.copy_(self.mean.float())

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from paceline.monitoring.curves import EVENT_FILES, Curves, read_curves
-from paceline.storage.folder import CONFIGURATION, file_name
+from paceline.storage.folder import CONFIGURATION, file_name, read_configuration
 from paceline_envs.errors import PacelineError
 
 logger = logging.getLogger(__name__)
@@ -67,8 +65,7 @@ def _short_name(folder: Path, folders: Sequence[Path]) -> str:
 
 def _read_settings(path: Path) -> dict[str, Any]:
     try:
-        settings = yaml.safe_load(path.read_bytes())
-    except (OSError, yaml.YAMLError) as error:
-        logger.warning("Leaving out the settings in %s: %s", path, getattr(error, "strerror", error))
+        return read_configuration(path)
+    except PacelineError as error:
+        logger.warning("Leaving out a run's settings. %s", error)
         return {}
-    return settings if isinstance(settings, dict) else {}

@@ -70,6 +70,14 @@ class Trajectories:
         self.broken.update(ids.tolist())
         self._release(np.array([self.slots.pop(agent) for agent in ids.tolist() if agent in self.slots], np.int64))
 
+    def abandon(self, ids: list[int]) -> None:
+        """These agents have vanished. Their steps so far are learned from, and their episodes are not scored."""
+        slots = np.array([self.slots[agent] for agent in ids if agent in self.slots], np.int64)
+        self.episodes["lesson"][slots] = NO_LESSON
+        if len(stepped := slots[self.episodes["row"][slots] > 0]):
+            self._close(stepped, last=True, terminal=False, with_group=False)
+        self.drop(np.array(ids, np.int64))
+
     def drop_all(self) -> None:
         self.slots.clear()
         self.broken.clear()

@@ -1,5 +1,6 @@
 """A worker owns one environment: it answers each request, then records it, then talks to the learner."""
 
+import logging
 import queue
 import threading
 import time
@@ -11,6 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from paceline.inference.acting import ModelRunner, SampledActions, open_session
+from paceline.rollout.attendance import Attendance
 from paceline.rollout.groups import GroupTrajectories
 from paceline.rollout.messages import (
     BehaviorTeam,
@@ -28,6 +30,8 @@ from paceline_envs.errors import EnvStopped, PacelineError
 from paceline_envs.opening import open_env
 from paceline_envs.specs import BehaviorSpec
 
+logger = logging.getLogger(__name__)
+
 GLANCE_SECONDS = 0.5  # how often a worker whose game is silent checks that it is still wanted
 
 
@@ -42,6 +46,7 @@ class TeamState:
     runner: ModelRunner
     trajectories: Trajectories
     number_filter: NumberFilter = field(default_factory=NumberFilter)
+    attendance: Attendance = field(default_factory=Attendance)
     recorded: bool = True
     entropies: list[np.ndarray] = field(default_factory=list)
 
@@ -160,6 +165,7 @@ class Worker:
             if deciding is None or decision is None:
                 continue
             self.clock[team.behavior] += len(deciding.ids)
+            state.attendance.present.update(deciding.ids.tolist())
             if state.recorded:
                 state.trajectories.decide(deciding, decision.columns, self.lesson, self.match)
                 state.entropies.append(decision.entropy)
@@ -172,6 +178,22 @@ class Worker:
         self.lesson = self.requested_lesson
         for state in self.states.values():
             state.trajectories.note_lesson(self.lesson)
+            if state.attendance.is_due():
+                self._forget_vanished(state)
+
+    def _forget_vanished(self, state: TeamState) -> None:
+        first_time = not state.attendance.given_up
+        if gone := state.attendance.call_roll(state.trajectories.slots.keys() | state.runner.memories.keys()):
+            state.trajectories.abandon(gone)
+            state.trajectories.broken &= state.attendance.given_up.keys()
+            state.runner.forget(np.array(gone, np.int64))
+            if first_time:
+                logger.warning(
+                    "%d agents of %s have stopped asking for decisions without ending their episodes, which are "
+                    "therefore not scored. If they were removed, call EndEpisode() first.",
+                    len(gone),
+                    state.trajectories.team.behavior,
+                )
 
     def _keep_pace(self) -> None:
         if self._reached(self.next_report):

@@ -1,22 +1,29 @@
 """A behaviour's algorithm, built for the game that has connected and loaded from its checkpoint. Writes nothing."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 
 from paceline.acceleration.backend import Backend
+from paceline.acceleration.cores import total_memory
 from paceline.algorithms.base import Algorithm
 from paceline.algorithms.poca import POCA
 from paceline.algorithms.ppo import PPO
 from paceline.algorithms.sac import SAC
-from paceline.settings import RunSettings
+from paceline.growth.changes import table
+from paceline.growth.saved import SavedBehavior
+from paceline.growth.settling import SettlingTasks, saved_tasks
+from paceline.growth.transfer import Transfer
+from paceline.settings import BehaviorSettings, RunSettings
 from paceline.settings.plugins import load_plugin
-from paceline.storage.folder import RunFolder
+from paceline.storage.archive import not_a_checkpoint
+from paceline.storage.folder import LATEST, RunFolder
 from paceline.storage.origins import Origin, find_origin
-from paceline.storage.restoring import initialize, restore, warn_of_dimmed_grids, with_stored_critics
 from paceline.storage.start import Start
+from paceline_envs.errors import PacelineError
 from paceline_envs.specs import BehaviorSpec
 
 logger = logging.getLogger(__name__)
@@ -26,9 +33,11 @@ ALGORITHMS: dict[str, type[Algorithm]] = {"ppo": PPO, "poca": POCA, "sac": SAC}
 
 class Built(NamedTuple):
     algorithm: Algorithm
+    settling: SettlingTasks
     origin: Origin | None = None
     step: int = 0
     self_play: dict[str, Any] | None = None
+    keeps_replay: bool = False  # the saved replay buffer's steps still mean what they did
 
 
 def algorithm_class(trainer_type: str) -> type[Algorithm]:
@@ -38,28 +47,99 @@ def algorithm_class(trainer_type: str) -> type[Algorithm]:
 def build(name: str, spec: BehaviorSpec, run: RunSettings, start: Start, folder: RunFolder, workers: int) -> Built:
     settings = run.for_behavior(name)
     spec = replace(spec, package=run.env_settings.unity_package or spec.package)
-    origin = find_origin(start, folder, name, settings.init_path)
-    if origin:
-        settings = with_stored_critics(settings, origin.state, name)
-        warn_of_dimmed_grids(spec, origin.state, name)
-    backend = Backend.choose(run.torch_settings, spec, settings, 0 if run.env_settings.ray else workers)
-    backend.activate()
-    algorithm = algorithm_class(settings.trainer_type)(spec, settings, backend)
-    if origin is None:
-        if start.resume:
-            logger.warning("This run has no checkpoint of %s, so it starts at step 0.", name)
-        elif start.inference:
-            logger.warning("%s plays with random weights. Add --resume or --initialize-from to load some.", name)
-        return Built(algorithm)
-    state = origin.state
-    if "format" not in state:
-        from paceline.storage.mlagents.checkpoints import convert_upstream
 
-        state = convert_upstream(state, origin.path, spec, settings)
+    def construct(settings: BehaviorSettings) -> Algorithm:
+        backend = Backend.choose(run.torch_settings, spec, settings, 0 if run.env_settings.ray else workers)
+        backend.activate()
+        return algorithm_class(settings.trainer_type)(spec, settings, backend)
+
+    origin = find_origin(start, folder, name, settings.init_path)
+    if origin is None:
+        _explain_fresh_start(name, start)
+        return Built(construct(settings), SettlingTasks())
+    warn_of_dimmed_grids(spec, origin.state, name)
+    state = our_state(origin, spec, settings)
+    transfer = Transfer(SavedBehavior(state), spec, settings, origin.resumed)
+    algorithm = construct(transfer.settings)
+    transfer.load(algorithm)
+    _report(name, origin, transfer)
+    self_play = state.get("self_play") if settings.self_play else None
+    if self_play and "snapshots" in self_play:
+        grown = [
+            each | {"weights": transfer.opponent(each["weights"], algorithm.actor)} for each in self_play["snapshots"]
+        ]
+        self_play = self_play | {"snapshots": grown}
+    step = state["step"] if origin.resumed else 0
+    if origin.resumed:
+        torch.manual_seed(run.env_settings.seed + step)
+    tasks = transfer.settling_tasks(saved_tasks(state))
+    return Built(algorithm, tasks, origin, step, self_play, transfer.plan.game_is_unchanged)
+
+
+def our_state(origin: Origin, spec: BehaviorSpec | None, settings: BehaviorSettings) -> dict[str, Any]:
+    if "format" not in origin.state:
+        from paceline.storage.mlagents.checkpoints import as_our_checkpoint
+
+        return as_our_checkpoint(origin.state, origin.path, spec, settings)
+    if "algorithm" not in origin.state:
+        raise not_a_checkpoint(origin.path, origin.state)
+    return origin.state
+
+
+def check_memory(algorithms: Mapping[str, Algorithm]) -> None:
+    """A buffer takes its memory as it fills, so without this a run would be killed hours in."""
+    needs, total = {name: algorithm.buffer_bytes() for name, algorithm in algorithms.items()}, total_memory()
+    if sum(needs.values()) > total:
+        keys = ", ".join(
+            f"behaviors.{name}.hyperparameters.buffer_size ({size / 1e9:.1f} GB)"
+            for name, size in sorted(needs.items(), key=lambda item: -item[1])
+            if size
+        )
+        raise PacelineError(
+            f"The buffers need {sum(needs.values()) / 1e9:.1f} GB, and this computer has {total / 1e9:.1f}. "
+            f"Lower {keys}, or make the observations smaller."
+        )
+
+
+def _explain_fresh_start(name: str, start: Start) -> None:
+    if start.source_run:
+        others = ", ".join(sorted(path.parent.name for path in start.source_run.glob(f"*/{LATEST}"))) or "none"
+        logger.warning(
+            "%s starts afresh, since %s has no checkpoint of it (it has: %s). If it was renamed, set its init_path.",
+            name,
+            start.source_run,
+            others,
+        )
+    elif start.resume:
+        logger.warning("This run has no checkpoint of %s, so it starts at step 0.", name)
+    elif start.inference:
+        logger.warning("%s plays with random weights. Add --resume or --initialize-from to load some.", name)
+
+
+def _report(name: str, origin: Origin, transfer: Transfer) -> None:
+    losses = [change for change in transfer.changes if change.costs_skill]
+    if origin.resumed and losses:
+        raise PacelineError(
+            f"Cannot resume {name}, because its network has changed in a way that loses what it learned:\n"
+            f"{table(losses)}\nChange that back, or start a new run from this one with --initialize-from, which keeps "
+            "all that it can."
+        )
     if not origin.resumed:
-        logger.info("Initializing %s from %s.", name, origin.path)
-        initialize(algorithm, state, origin.path)
-        return Built(algorithm, origin)
-    restore(algorithm, state, name)
-    torch.manual_seed(run.env_settings.seed + state["step"])
-    return Built(algorithm, origin, state["step"], state.get("self_play"))
+        logger.info("Initializing %s from %s.\n%s", name, origin.path, table(transfer.changes))
+    elif len(transfer.changes) > 1:
+        logger.info("Loading %s from %s.\n%s", name, origin.path, table(transfer.changes))
+    if any(change.costs_skill for change in transfer.plan.changes):
+        logger.warning("%s cannot keep all of its skill, so expect a lower reward at first.", name)
+
+
+def warn_of_dimmed_grids(spec: BehaviorSpec, state: Mapping[str, Any], behavior: str) -> None:
+    """ML-Agents, and Paceline before it marked such grids, averaged a one-tag grid's red plane with two empty ones."""
+    stored = state.get("spec", {}).get("sensors", [])
+    if all("one_tag_grid" not in sensor for sensor in stored):
+        for sensor in (sensor for sensor in spec.sensors if sensor.one_tag_grid):
+            logger.warning(
+                "%s was trained on a third of the values that its grid sensor '%s' gives a model in the game. It now "
+                "gets the true values, so its reward may dip while it adapts. Train on, then use the new model.",
+                behavior,
+                sensor.name,
+            )

@@ -116,14 +116,43 @@ class Curriculum:
     def state_dict(self) -> dict[str, Any]:
         return {
             "lessons": {name: asdict(state) for name, state in self.states.items()},
+            "lesson_names": {name: [lesson.name for lesson in each] for name, each in self.lessons.items()},
             "lesson_samples": [[*key, list(samples)] for key, samples in self.samples.items()],
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        moved = False
         for name, saved in state["lessons"].items():
             if name in self.states:
-                self.states[name] = LessonState(
-                    min(saved["lesson"], len(self.lessons[name]) - 1), saved.get("smoothed")
+                index, same = self._find(name, saved["lesson"], state.get("lesson_names", {}).get(name, []))
+                self.states[name], moved = (
+                    LessonState(index, saved.get("smoothed") if same else None),
+                    moved or not same,
                 )
-        for behavior, key, samples in state.get("lesson_samples", []):
+        for behavior, key, samples in () if moved else state.get("lesson_samples", []):
             self._samples(behavior, key).extend(samples)
+
+    def _find(self, parameter: str, index: int, before: list[str]) -> tuple[int, bool]:
+        """Where a saved lesson is now, and whether it is that very one."""
+        names = [lesson.name for lesson in self.lessons[parameter]]
+        if index >= len(before):  # its name is not known
+            return min(index, len(names) - 1), index < len(names)
+        if namesakes := [at for at, name in enumerate(names) if name == before[index]]:
+            return namesakes[min(before[:index].count(before[index]), len(namesakes) - 1)], True
+        passed = [at + 1 for at, name in enumerate(names) if name in before[:index]]
+        renamed = len(names) == len(before) and names[index] not in before
+        found = index if renamed else min(max(passed, default=0), len(names) - 1)
+        if len(before) > 1 and len(names) > 1:
+            logger.warning(
+                "Parameter '%s' was in lesson '%s', which the config no longer has. It carries on in '%s'; --lesson "
+                "chooses another.",
+                parameter,
+                before[index],
+                names[found],
+            )
+        return found, False
+
+    def start_in(self, lessons: Mapping[str, int]) -> None:
+        self.states |= {name: LessonState(index) for name, index in lessons.items()}
+        if lessons:
+            self.samples.clear()

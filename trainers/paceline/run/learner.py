@@ -6,11 +6,13 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
+import attrs
 import numpy as np
 
 from paceline.algorithms.base import Algorithm
 from paceline.algorithms.experience import Experience
 from paceline.export.models import acting_model
+from paceline.growth.settling import Settling, SettlingTasks
 from paceline.monitoring import tags
 from paceline.monitoring.statistics import Statistics
 from paceline.rollout.messages import PublishedPolicy, TrajectoryBatch
@@ -30,7 +32,8 @@ class Learner:
         self.episode_tracker = EpisodeTracker()
         self.recent_rewards: deque[float] = deque(maxlen=100)
         self.gauges: dict[str, float] = {}  # written with every summary
-        self.grouped = False
+        self.settling = Settling(algorithm, SettlingTasks())
+        self.grouped = self.updated = False
         self.skipped = 0
         self._policy: PublishedPolicy | None = None
         self._last_summary: tuple[int, float] | None = None
@@ -61,10 +64,13 @@ class Learner:
         training, source = self.training, (worker, batch.team.team_id)
         self.algorithm.backend.activate()
         experience = self.algorithm.process_trajectories(batch, source, training)
+        if training and self.settling.observe(experience, self.name):
+            self._policy = None
         self._watch_inputs(batch)
         episodes: list[Episode] = []
         recorded = 0
         for steps, episode in self.episode_tracker.add(batch, experience):
+            steps *= training or self.inference  # a finished behaviour stays where a higher max_steps would take it up
             while self.passes(self.settings.summary_freq, steps):
                 self._record(episodes[recorded:])
                 recorded, due = len(episodes), self.settings.summary_freq - self.step % self.settings.summary_freq
@@ -84,7 +90,7 @@ class Learner:
         if not self.algorithm.times_auxiliary:
             self.algorithm.auxiliary.follow(experience, self.step, actor_changed)
         if actor_changed:
-            self._policy = None
+            self._policy, self.updated = None, True
             self._collect()
 
     def _record(self, episodes: list[Episode]) -> None:
@@ -144,5 +150,7 @@ class Learner:
             "step": self.step,
             "spec": self.algorithm.spec.as_dict(),
             "settings": self.settings.as_dict(),
+            "inherited": attrs.asdict(self.settings.network_settings.inherited),
+            "settling": self.settling.state_dict(),
             "algorithm": self.algorithm.state_dict(),
         }

@@ -18,7 +18,8 @@ from paceline.monitoring.statistics import Statistics
 from paceline.monitoring.timers import Timers
 from paceline.monitoring.writers import default_writers
 from paceline.rollout.messages import BehaviorTeam, PolicyAssignment, RolloutSettings, WorkerExit, WorkerReport
-from paceline.run.building import Built, build
+from paceline.run.building import Built, build, check_memory
+from paceline.run.completion import Completion
 from paceline.run.curriculum import Curriculum, TrainingProgress
 from paceline.run.episodes import Episode
 from paceline.run.evaluation import PeriodicEvaluator
@@ -27,8 +28,9 @@ from paceline.run.learner import Learner
 from paceline.run.saving import RunSaver
 from paceline.run.self_play import OpponentPool, SelfPlay
 from paceline.settings import RunSettings
-from paceline.storage.folder import RunFolder
-from paceline.storage.start import Start
+from paceline.settings.starting import chosen_lessons
+from paceline.storage.folder import RunFolder, listed_steps, read_status
+from paceline.storage.start import Start, check_source_run
 from paceline_envs.env import Aggregation
 from paceline_envs.errors import EnvStopped
 from paceline_envs.specs import BehaviorSpec
@@ -59,10 +61,12 @@ class TrainingRun:
                 writer.stopping = stopping
         self.statistics = Statistics([*default_writers(settings, folder, self.timers), *writers])
         self.curriculum, self.self_play = Curriculum(settings.environment_parameters), SelfPlay()
-        self.saver = RunSaver(folder, self.curriculum, self.self_play, self.timers)
+        self.saver = RunSaver(folder, start, self.curriculum, self.self_play, self.timers)
         self.checkpoints = self.saver.checkpoints
         if start.resume:
             self.saver.resume_lessons_and_turn()
+        self.curriculum.start_in(chosen_lessons(settings.checkpoint_settings.lesson, settings.environment_parameters))
+        self.completion = Completion(settings, listed_steps(read_status(folder.path)) if start.resume else {})
         options = env_options(settings, fleet.size, folder)
         self.evaluator = PeriodicEvaluator(options, folder, self.checkpoints, self.statistics, stopping, fleet.pool)
         self.log_file = LogFile()
@@ -89,6 +93,8 @@ class TrainingRun:
                 raise
             if self.stopping.is_set() and not self.start.inference:
                 logger.info("Learning was interrupted. Saving the models; use --resume to carry on.")
+            elif self._finished():
+                self.completion.explain(self.learners)
             self.saver.save(self.learners.values(), final=True)
             self.fleet.pool.close()
             self._evaluate_last()
@@ -96,8 +102,7 @@ class TrainingRun:
         return {name: self.folder.model_path(name) for name in self.learners}
 
     def _finished(self) -> bool:
-        training = any(learner.training for learner in self.learners.values())
-        return bool(self.learners) and not training and not self.start.inference
+        return not self.start.inference and self.completion.is_complete(self.learners)
 
     def _play(self) -> None:
         for index in range(self.fleet.size):
@@ -132,11 +137,16 @@ class TrainingRun:
     def _meet(self, teams: Mapping[BehaviorTeam, BehaviorSpec]) -> None:
         """The disk changes only once all of them have been built, so a refusal leaves it as it was."""
         built = {}
+        if teams:
+            check_source_run(self.start, self.settings, {team.behavior for team in teams})
         for (name, _), spec in sorted(teams.items()):
             if name not in self.learners and name not in built:
                 with self.timers("build_networks"):
                     built[name] = build(name, spec, self.settings, self.start, self.folder, self.fleet.size)
         if built:
+            if not self.start.inference:
+                known = {name: learner.algorithm for name, learner in self.learners.items()}
+                check_memory(known | {name: each.algorithm for name, each in built.items()})
             self.folder.begin(self.start.doomed, self.start.imported)
             self.folder.write_configuration(self.settings)
             self.log_file.path = None if self.start.inference else self.folder.log_path
@@ -151,16 +161,14 @@ class TrainingRun:
         algorithm, settings, inference = built.algorithm, built.algorithm.settings, self.start.inference
         algorithm.stopping = self.stopping
         learner = self.learners[name] = Learner(name, algorithm, self.statistics, self.policy_versions, inference)
-        learner.step = built.step
-        if built.origin and built.origin.resumed:
-            self.checkpoints.adopt(name, built.origin.path, built.origin.state)
-            keeps_replay = getattr(algorithm.hyperparameters, "save_replay_buffer", False) and not inference
-            algorithm.resume(learner.step, self.checkpoints.load_replay(name) if keeps_replay else None)
-            logger.info("Resuming training from step %d.", learner.step)
+        learner.step, learner.settling.tasks = built.step, built.settling
+        resumed = built.origin is not None and built.origin.resumed
+        if resumed:
+            self.saver.resume(learner, built)
         if settings.self_play:
-            self.self_play.pools[name] = OpponentPool(learner)
+            pool = self.self_play.pools[name] = OpponentPool(learner)
             if built.self_play:
-                self.self_play.pools[name].load_state_dict(built.self_play)
+                (pool.load_state_dict if resumed else pool.inherit)(built.self_play)
         if settings.evaluation and self.fleet.by_hand:
             logger.warning("%s is not evaluated: that needs a second copy of the game, so a build (--env).", name)
         self.statistics.describe(name, settings, learner.step)
@@ -178,6 +186,9 @@ class TrainingRun:
 
     def _learn(self, index: int, report: WorkerReport) -> None:
         self._record(index, report)
+        self.completion.hear(
+            [*report.entropies, *(team.behavior for team in (*report.opponent_steps, *report.new_teams))]
+        )
         episodes: dict[str, list[Episode]] = defaultdict(list)
         for batch in report.batches:
             learner = self.learners[batch.team.behavior]
@@ -185,13 +196,16 @@ class TrainingRun:
                 self.saver.save([learner])
             evaluation = learner.settings.evaluation if learner.training else None
             evaluation_due = evaluation and learner.passes(evaluation.interval, batch.steps)
+            was_training = learner.training
             with self.timers("learn"):
                 ended = learner.learn(batch, index)
+            if was_training and not learner.training:
+                self._retire(learner)
             episodes[learner.name] += ended
             self._rate(learner, ended)
             if evaluation_due and learner.training:
                 self._evaluate(learner)
-        team_changed = self.self_play.advance(report.opponent_steps)
+        team_changed = self.self_play.advance(report.opponent_steps, report.entropies)
         self.curriculum.observe(episodes, report.statistics, report.lesson)
         passed = self.curriculum.advance(self._progress(), report.requests) if self.curriculum.criteria else []
         self.resets += team_changed or any(criteria.require_reset for criteria in passed)
@@ -200,6 +214,18 @@ class TrainingRun:
                 learner.show(self.curriculum.gauges())
             self.saver.save(self.learners.values())
             self.checkpoints.wait()  # no game may be in a lesson that a resumed run would not know of
+
+    def _retire(self, learner: Learner) -> None:
+        """It has just reached `max_steps`."""
+        if not learner.updated and learner.settings.max_steps:
+            logger.warning(
+                "%s reached max_steps before an update was due, so it has learned nothing in this run. Raise "
+                "max_steps, or lower buffer_size (for SAC, buffer_init_steps).",
+                learner.name,
+            )
+        if not self._finished():
+            logger.info("%s has reached max_steps. It plays on without learning until the others have.", learner.name)
+            self.saver.save([learner])
 
     def _progress(self) -> dict[str, TrainingProgress]:
         ratings = {name: pool.rating.value for name, pool in self.self_play.pools.items()}

@@ -1,31 +1,63 @@
 """What a checkpoint holds: one behaviour's learner and opponents, and the whole run's lessons and turn."""
 
+import logging
 from collections.abc import Iterable
 from statistics import fmean
 from typing import Any
 
 from paceline.export.models import unity_model
 from paceline.monitoring.timers import Timers
+from paceline.run.building import Built
 from paceline.run.curriculum import Curriculum
 from paceline.run.learner import Learner
 from paceline.run.self_play import SelfPlay
 from paceline.storage.checkpoints import Checkpoints
-from paceline.storage.folder import RunFolder
+from paceline.storage.folder import CONFIGURATION, RunFolder, read_configuration
 from paceline.storage.mlagents.status import upstream_lessons
+from paceline.storage.start import Start
+from paceline_envs.errors import PacelineError
+
+logger = logging.getLogger(__name__)
 
 
 class RunSaver:
-    def __init__(self, folder: RunFolder, curriculum: Curriculum, self_play: SelfPlay, timers: Timers) -> None:
+    def __init__(
+        self, folder: RunFolder, start: Start, curriculum: Curriculum, self_play: SelfPlay, timers: Timers
+    ) -> None:
         self.folder, self.curriculum, self.self_play, self.timers = folder, curriculum, self_play, timers
-        self.checkpoints = Checkpoints(folder)
+        self.checkpoints = Checkpoints(folder, start.chosen)
 
     def resume_lessons_and_turn(self) -> None:
         state = self.checkpoints.run_state
         if state is None:  # a folder that ML-Agents wrote has its lessons in the status file
             lessons = upstream_lessons(self.folder.path)
             state = {"lessons": {name: {"lesson": lesson} for name, lesson in lessons.items()}}
-        self.curriculum.load_state_dict(state)
+        self.curriculum.load_state_dict({"lesson_names": self._configured_lessons()} | state)
         self.self_play.load_state_dict(state)
+
+    def resume(self, learner: Learner, built: Built) -> None:
+        """Brings the folder into line with the checkpoint that the learner has loaded."""
+        name, origin, algorithm = learner.name, built.origin, learner.algorithm
+        assert origin is not None
+        if origin.rewound:
+            self.checkpoints.rewind(name, origin)
+        else:
+            self.checkpoints.adopt(name, origin.path, origin.state)
+        if not built.keeps_replay:
+            self.checkpoints.retire_replay(name)
+        wants_replay = getattr(algorithm.hyperparameters, "save_replay_buffer", False) and not learner.inference
+        algorithm.resume(learner.step, self.checkpoints.load_replay(name) if wants_replay else None)
+        logger.info("Resuming training from step %d.", learner.step)
+        if not learner.training and not learner.inference:
+            logger.info("%s is past max_steps (%d). To train it further, raise that.", name, learner.settings.max_steps)
+
+    def _configured_lessons(self) -> dict[str, list[str]]:
+        """ML-Agents and format 1 saved a lesson's number alone. The run's last configuration has the names."""
+        try:
+            parameters = read_configuration(self.folder.path / CONFIGURATION)["environment_parameters"]
+            return {name: [str(lesson["name"]) for lesson in each["curriculum"]] for name, each in parameters.items()}
+        except (PacelineError, KeyError, TypeError, AttributeError):
+            return {}
 
     def state(self, learner: Learner) -> dict[str, Any]:
         opponents = self.self_play.pools.get(learner.name)
@@ -45,6 +77,6 @@ class RunSaver:
                     unity_model(learner.algorithm.actor_on_cpu()),
                     learner.settings.keep_checkpoints,
                     fmean(learner.recent_rewards) if learner.recent_rewards else None,
-                    final,
+                    final or not learner.training,
                     learner.algorithm.replay_state(),
                 )

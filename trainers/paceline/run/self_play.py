@@ -1,7 +1,7 @@
 """Self-play: one team learns at a time, and the others act with frozen snapshots."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from paceline.rollout.messages import BehaviorTeam, PolicyAssignment, PublishedP
 from paceline.run.learner import Learner
 
 MATCHES_KEPT = 1000  # far more than can pass while a result is on its way
+LONGEST_SILENCE = 10_000  # opponents' steps, after which a team that makes no decision loses its turn
 
 
 @dataclass(eq=False)
@@ -87,6 +88,13 @@ class OpponentPool:
         self.opponents = {team: snapshots[index] for team, index in state["opponents"]}
         self.saved_at, self.turn_began_at, self.opponent_steps = state["counters"]
 
+    def inherit(self, state: Mapping[str, Any]) -> None:
+        """Another run's snapshots, rated as far from the first rating as they were from that run's."""
+        shift = self.rating.value - state["rating"]
+        ring = state.get("snapshots", [])[: state.get("ring")]
+        older = [Snapshot(each["weights"], Rating(each["rating"] + shift)) for each in ring]
+        self.ring = [*older, *self.ring][-self.settings.window :]
+
 
 class SelfPlay:
     """Whose turn it is, across all self-play behaviours, and who plays against whom."""
@@ -95,6 +103,7 @@ class SelfPlay:
         self.pools: dict[str, OpponentPool] = {}
         self.teams: list[BehaviorTeam] = []
         self.learning_team: int | None = None
+        self.unanswered = 0  # opponents' steps since the learning team's last decision
         self.match = 0  # workers stamp episodes with it
         self.opposition: dict[int, list[Rating]] = {}  # by match
 
@@ -124,21 +133,28 @@ class SelfPlay:
             opponent.value -= change
         return rating.value
 
-    def advance(self, opponent_steps: Mapping[BehaviorTeam, int]) -> bool:
-        """Save, swap and change team as they fall due. Returns whether the team changed."""
+    def advance(self, opponent_steps: Mapping[BehaviorTeam, int], deciding: Collection[str] | None = None) -> bool:
+        """Save, swap and change team as they fall due. Returns whether the team changed.
+
+        `deciding` are the behaviours that made decisions for the learning team.
+        """
         for team, steps in opponent_steps.items():
             self.pools[team.behavior].opponent_steps += steps
         for pool in self.pools.values():
             pool.save_if_due()
-        teams = sorted({team.team_id for team in self.teams})
+        unfinished = {team.team_id for team in self.teams if self.pools[team.behavior].learner.training}
+        teams = sorted(unfinished or {team.team_id for team in self.teams})
         learning = [self.pools[team.behavior] for team in self.teams if team.team_id == self.learning_team]
         turn_over = any(each.learner.step - each.turn_began_at > each.settings.team_change for each in learning)
+        silent = deciding is not None and not any(each.learner.name in deciding for each in learning)
+        self.unanswered = self.unanswered + sum(opponent_steps.values()) if silent else 0
+        turn_over |= self.learning_team not in teams or self.unanswered > LONGEST_SILENCE
         due = [pool for pool in self.pools.values() if pool.opponent_steps > pool.settings.swap_steps]
         # With no learner at all, a resumed run's learning team is no longer in the game.
-        changed = (turn_over and len(teams) > 1) or bool(due and not learning)
+        changed = (turn_over and bool(learning) and teams != [self.learning_team]) or bool(due and not learning)
         if changed:
             self.learning_team = next((team for team in teams if team > (self.learning_team or 0)), teams[0])
-            due = list(self.pools.values())
+            due, self.unanswered = list(self.pools.values()), 0
             for pool in due:
                 pool.turn_began_at = pool.learner.step
         for pool in due:

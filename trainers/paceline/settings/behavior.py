@@ -4,7 +4,7 @@
 
 from typing import Any, Literal
 
-from attrs import define
+from attrs import Factory, define
 
 from paceline.settings.fields import as_plain, internal, setting
 from paceline.settings.hyperparameters import HYPERPARAMETERS
@@ -26,6 +26,16 @@ class MemorySettings:
 
 
 @define(kw_only=True)
+class InheritedShape:
+    """How a network that was grown from a smaller one differs from one that was built at this size."""
+
+    shortcuts: list[int] = Factory(list)  # added layers, which also pass their input on through a linear map
+    memory_beside: bool = False  # an added memory feeds the heads beside the layers, not in their place
+    goal_units: int | None = None  # the hypernetwork and POCA's attention keep their first width
+    attention_units: int | None = None
+
+
+@define(kw_only=True)
 class NetworkSettings:
     normalize: bool = setting(False, "Scale vector observations by their running mean and variance.")
     hidden_units: int | list[int] = setting(
@@ -42,6 +52,7 @@ class NetworkSettings:
         "hyper", "`hyper` lets goal observations set the last layer's weights; `none` treats them like the rest."
     )
     deterministic: bool = setting(False, "Take the likeliest action instead of sampling. The export is the same.")
+    inherited: InheritedShape = internal(Factory(InheritedShape))
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -118,6 +129,15 @@ class EvaluationSettings:
     environment_parameters: dict[str, SamplerSettings] = setting(dict, "Numbers or samplers that apply in evaluation.")
 
 
+@define(kw_only=True)
+class MovedSettings:
+    observations: dict[str, list[str]] = setting(
+        dict, "For a sensor's name, the new index of each of its old values, as in `[0-5, 9, -1]`. -1 is removed."
+    )
+    continuous_actions: list[str] | None = setting(None, "The same for the continuous actions.")
+    branches: list[str] | None = setting(None, "The same for the discrete branches.")
+
+
 def hyperparameters_of(trainer_type: str) -> type:
     return HYPERPARAMETERS.get(trainer_type) or load_plugin(trainer_type).Hyperparameters
 
@@ -140,6 +160,7 @@ class BehaviorSettings:
     keep_checkpoints: int = setting(5, "Checkpoints to keep. 0 or less keeps all.")
     even_checkpoints: bool = setting(False, "Set the interval to `max_steps` divided by `keep_checkpoints`.")
     init_path: str | None = setting(None, "A `.pt` checkpoint to start from.", path=True)
+    moved: MovedSettings | None = setting(None, "Where values have moved since the checkpoint that is loaded.")
     threaded: bool = setting(True, "Let the game play on during updates. `false` pauses it for each.")
     self_play: SelfPlaySettings | None = setting(None, "Play against earlier policies. `{}` takes the defaults.")
     behavioral_cloning: CloningSettings | None = setting(None, "Also learn to copy recorded actions.")

@@ -98,6 +98,8 @@ class BlockReader:
         has_no_keys = attrs.has(kind) or get_origin(kind) is dict  # all of a block's lines may be commented out
         if block[key] is None and (has_no_keys or kind is bool or details.follows) and not details.required:
             return attrs.NOTHING
+        if key == "lesson" and isinstance(block[key], str):
+            return [block[key]]
         value = self.read(block, key, kind)
         try:
             for number in value if isinstance(value, list) else [value]:

@@ -4,7 +4,7 @@ import os
 import re
 from typing import Any
 
-from paceline.settings import behavior, parameters, run
+from paceline.settings import behavior, parameters, run, values
 from paceline.settings.hyperparameters import OnPolicyHyperparameters, SACHyperparameters
 from paceline.settings.names import folder_name_fault, nearest, package_fault
 from paceline.settings.problems import Block, Problems, shorten
@@ -34,6 +34,14 @@ def check_block(settings: Any, block: Block, problems: Problems) -> None:
             warn("encoding_size", "This key is deprecated. Set the signal's network_settings.hidden_units instead.")
             if not block.get("network_settings"):
                 settings.network_settings.hidden_units = settings.encoding_size
+        case behavior.MovedSettings():
+            lists = [(block.inner("observations").at(name), each) for name, each in settings.observations.items()]
+            lists += [(block.at(key), getattr(settings, key) or []) for key in ("continuous_actions", "branches")]
+            for place, items in lists:
+                try:
+                    values.to_indices(items)
+                except ValueError as mistake:
+                    problems.error(place, str(mistake))
         case behavior.SelfPlaySettings() if not 0 <= settings.play_against_latest_model_ratio <= 1:
             warn("play_against_latest_model_ratio", "This is a chance, so it should be 0 to 1.")
         case parameters.UniformParameters() if settings.min_value > settings.max_value:

@@ -11,7 +11,8 @@ from paceline.settings.blocks import BlockReader
 from paceline.settings.checks import check_names
 from paceline.settings.document import read_document
 from paceline.settings.problems import Block, Place, Problems, located, shorten
-from paceline.settings.run import CheckpointSettings, EnvSettings, RunSettings
+from paceline.settings.run import EnvSettings, RunSettings
+from paceline.settings.starting import choose_start
 from paceline_envs.options import EDITOR_PORT
 
 logger = logging.getLogger(__name__)
@@ -61,7 +62,7 @@ def read_settings(
         if behavior and settings.deterministic:
             behavior.network_settings.deterministic = True
     check_names(settings, document, problems)
-    _choose_start(settings.checkpoint_settings, document, flags.inner("checkpoint_settings"), problems)
+    choose_start(settings, written.inner("checkpoint_settings"), flags.inner("checkpoint_settings"), problems)
     _check_editor_port(settings.env_settings, document, flags.inner("env_settings"), problems)
     for place, path in _recordings(settings, document):
         if path and not os.path.exists(path):
@@ -97,22 +98,6 @@ def _read_behaviors(document: Block, reader: BlockReader) -> dict[str, Any]:
             problems.error(listed.at(name), "Indent the behaviour's settings under its name, or write {} for defaults.")
     default_settings = None if defaults is None else reader.behavior(defaults, defaults)
     return {"behaviors": behaviors, "default_settings": default_settings}
-
-
-def _choose_start(start: CheckpointSettings, document: Block, flags: Block, problems: Problems) -> None:
-    at = document.inner("checkpoint_settings").at
-    if start.train_model:
-        problems.warn(at("train_model"), "This has no effect, because training is the default.")
-    if start.load_model:
-        problems.warn(at("load_model"), "This is the old name of --resume.")
-        start.resume = True
-    if start.resume and start.initialize_from:
-        if "initialize_from" in flags and not flags.keys() & {"resume", "load_model"}:
-            problems.warn(at("resume"), "This is ignored, because --initialize-from was given.")
-            start.resume = start.load_model = False
-        else:
-            problems.warn(at("initialize_from"), "This is ignored, because the run resumes.")
-            start.initialize_from = None
 
 
 def _check_editor_port(env: EnvSettings, document: Block, flags: Block, problems: Problems) -> None:

@@ -9,7 +9,7 @@ import random
 from pathlib import Path
 from typing import Any, Literal
 
-from attrs import define
+from attrs import Factory, define
 
 from paceline.settings.behavior import BehaviorSettings, CloningSettings, GAILSettings
 from paceline.settings.fields import as_plain, internal, setting
@@ -27,6 +27,13 @@ class CheckpointSettings:
     run_id: str = setting("ppo", "The name of the run's folder.")
     results_dir: str = setting("results", "The folder that holds all runs.", path=True)
     resume: bool = setting(False, "Carry on from the run's last checkpoint.")
+    resume_from: str | None = setting(
+        None,
+        "Go back, and resume from `best`, from a step, or from a kept `.pt` file. Later checkpoints are set aside.",
+    )
+    lesson: list[str] | None = setting(
+        None, "Start in the lesson of this name. With several curricula, give `PARAMETER=NAME` for each."
+    )
     force: bool = setting(False, "Start again, deleting the files of an earlier run with this id.")
     initialize_from: str | None = setting(None, "Start from the weights of this run in the same results folder.")
     inference: bool = setting(False, "Play without learning. Load weights with `--resume` or `--initialize-from`.")
@@ -104,6 +111,7 @@ class RunSettings:
     debug: bool = setting(False, "Log more detail.")
 
     deterministic: bool = internal(False)  # the flag, which also covers behaviours met later
+    unlisted: set[str] = internal(Factory(set))  # behaviours that the game has shown and the config does not name
     source: str | None = internal(None)  # the config that must cover every behaviour, if there is one
 
     def for_behavior(self, name: str) -> BehaviorSettings:
@@ -112,6 +120,7 @@ class RunSettings:
             raise PacelineError(f"The Behavior Name {name!r} cannot name a folder: {fault}. Rename it in the game.")
         if name not in self.behaviors:
             self.behaviors[name] = self._for_unlisted(name)
+            self.unlisted.add(name)
         if self.deterministic:
             self.behaviors[name].network_settings.deterministic = True
         for recordings in self.behaviors[name].behavioral_cloning, self.behaviors[name].reward_signals.get("gail"):
@@ -121,7 +130,7 @@ class RunSettings:
 
     def _for_unlisted(self, name: str) -> BehaviorSettings:
         if self.default_settings is not None:
-            if meant := nearest(name, self.behaviors, cutoff=0.8):
+            if meant := nearest(name, self.behaviors.keys() - self.unlisted, cutoff=0.8):
                 logger.warning(f"The game's behaviour '{name}' gets default_settings, not the block for '{meant}'.")
             return copy.deepcopy(self.default_settings)
         if self.source is None:

@@ -4,6 +4,7 @@ import math
 import os
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -81,3 +82,16 @@ def to_local_path(text: str) -> str:
     if os.sep == "/" and not os.path.exists(text):
         text = text.replace("\\", "/")
     return os.path.expanduser(text)
+
+
+def to_indices(items: Iterable[str]) -> list[int]:
+    """`0-2` stands for 0, 1 and 2. Only -1 may come twice."""
+    indices: list[int] = []
+    for item in items:
+        found = re.fullmatch(r"(-1|\d{1,6})|(\d{1,6}) *(?:-|–|\.\.) *(\d{1,6})", to_word(item))
+        if not found or (found[2] and int(found[2]) > int(found[3])):
+            raise ValueError(f"Expected an index such as 4, a range such as 4-7, or -1, but found {describe(item)}.")
+        indices += [int(found[1])] if found[1] else range(int(found[2]), int(found[3]) + 1)
+    if twice := [index for index, count in Counter(indices).items() if count > 1 and index >= 0]:
+        raise ValueError(f"Two values cannot both have moved to index {twice[0]}.")
+    return indices

@@ -16,9 +16,9 @@ import numpy as np
 import torch
 
 from paceline.storage.files import patiently, refusal
+from paceline.storage.migrations import FORMAT, migrate
 from paceline_envs.errors import PacelineError
 
-FORMAT = 1
 STORAGE_TYPES = {
     "FloatStorage": torch.float32,
     "DoubleStorage": torch.float64,
@@ -35,6 +35,12 @@ STORAGE_TYPES = {
 
 class UnreadableCheckpoint(PacelineError):
     """The file is missing, damaged or not a checkpoint. An older one may do instead."""
+
+
+def not_a_checkpoint(path: Path, state: Mapping[str, Any]) -> PacelineError:
+    if "replay" in state:
+        return PacelineError(f"{path} is a replay buffer, which holds no network. Give the checkpoint.pt beside it.")
+    return PacelineError(f"{path} is not a checkpoint of Paceline or of ML-Agents 0.27 to 1.1.")
 
 
 def snapshot(tree: Any, copy: bool = True) -> Any:
@@ -98,6 +104,7 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
         state = patiently(_load, path)
         if not isinstance(state, dict) or not isinstance(state.get("format", FORMAT), int):
             raise ValueError("it does not hold a checkpoint")
+        migrate(state)
     except PermissionError as error:  # the file may be whole, so an older one must not take its place
         raise PacelineError(refusal("read", path, error)) from error
     except OSError as error:
@@ -131,11 +138,15 @@ class _Reader(pickle.Unpickler):
         self.storages: dict[str, torch.Tensor] = {}
         super().__init__(io.BytesIO(self.member("data.pkl")))
 
-    def member(self, name: str) -> bytes:
+    def member(self, name: str) -> bytearray:
         entry = self.archive.getinfo(f"{self.root}/{name}")
         if entry.compress_type != zipfile.ZIP_STORED:  # torch never compresses, and a small file could fill memory
             raise ValueError("it is compressed")
-        return self.archive.read(entry)  # checks the CRC
+        data = bytearray()
+        with self.archive.open(entry) as file:  # checks the CRC at the end
+            while piece := file.read(1 << 20):
+                data += piece
+        return data
 
     def find_class(self, module: str, name: str) -> Any:
         if module == "torch" and name in STORAGE_TYPES:
@@ -152,6 +163,6 @@ class _Reader(pickle.Unpickler):
     def persistent_load(self, reference: Any) -> torch.Tensor:
         _, dtype, key, _, _ = reference
         if key not in self.storages:
-            data = bytearray(self.member(f"data/{key}"))
+            data = self.member(f"data/{key}")
             self.storages[key] = torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
         return self.storages[key]

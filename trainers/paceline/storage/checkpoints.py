@@ -1,4 +1,4 @@
-"""Saving a run so that a kill at any instant loses one checkpoint interval at most.
+"""Saving a run so that a kill at any instant loses only the steps since the last checkpoint on disk.
 
 A checkpoint is one `.pt` file, renamed into place when whole. It carries its own model and the list of checkpoints
 before it, so everything else (copies, `.onnx` files, the status file, pruning) follows from it, and loading it
@@ -8,7 +8,7 @@ finishes whatever a kill cut short.
 import logging
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -20,7 +20,9 @@ import torch
 from paceline import __version__
 from paceline.storage.archive import FORMAT, UnreadableCheckpoint, read_checkpoint, serialize, serialize_into, snapshot
 from paceline.storage.files import refusal, replacing, warn_unwritten, write_or_warn
-from paceline.storage.folder import BEST, LATEST, REPLAY, RunFolder, numbered_files, read_status
+from paceline.storage.folder import BEST, LATEST, REPLAY, RunFolder, read_status
+from paceline.storage.origins import STALE, Origin, last_run_state, step_of
+from paceline.storage.rewinding import later_files, set_aside
 from paceline_envs.errors import PacelineError
 
 logger = logging.getLogger(__name__)
@@ -30,14 +32,15 @@ BACKLOG = 4  # saves in flight; past it the learner waits, so a slow disk cannot
 
 
 class Checkpoints:
-    def __init__(self, folder: RunFolder) -> None:
-        last = _last_written(folder) if folder.settings.resume else {}
-        self.run_state: State | None = last.get("run")  # lessons and turns, as the resumed run last saved them
+    def __init__(self, folder: RunFolder, chosen: Mapping[str, Path] | None = None) -> None:
+        """`chosen` are the checkpoints that the run goes back to."""
+        last, serial = last_run_state(folder, chosen or {}) if folder.settings.resume else (None, 0)
+        self.run_state: State | None = last and last.state["run"]  # lessons and turns, as the resumed run saved them
         self._folder = folder
         self._writable = not folder.settings.inference
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="checkpoints")
         self._pending: deque[Future[None]] = deque()
-        self._serial = last.get("serial", 0)  # orders checkpoints, since clocks and file times can lie
+        self._serial = serial  # orders checkpoints, since clocks and file times can lie
         self._status = read_status(folder.path) if folder.settings.resume else {}
         self._kept: dict[str, list[State]] = {}  # per behaviour, oldest first
         self._retired: dict[str, list[int]] = {}  # steps whose files are still to be deleted
@@ -73,13 +76,53 @@ class Checkpoints:
         if saved is not None:
             self._submit(lambda: self._commit_best(behavior, saved))
 
-    def adopt(self, behavior: str, path: Path, state: State) -> None:
+    def rewind(self, behavior: str, origin: Origin) -> None:
+        """Make an earlier checkpoint the behaviour's newest."""
+        if not self._writable:
+            return
+        self.wait()
+        folder, step = self._folder.behavior_folder(behavior), step_of(origin.path, origin.state)
+        later = later_files(folder, step)
+        if origin.path != folder / LATEST and (folder / LATEST).exists() and not (later and "format" in origin.state):
+            later.append(folder / LATEST)  # no numbered file may hold the same
+        if later:
+            logger.info(
+                "%s goes back to step %d. Its later checkpoints are now in %s.",
+                behavior,
+                step,
+                set_aside(folder, later),
+            )
+        if "format" in origin.state:
+            listed = self._status.get(behavior, {}).get("checkpoints", [])
+            entries = {each["steps"]: each for each in (*listed, *origin.state.get("checkpoints", []))}
+            entries.setdefault(step, {"steps": step, "reward": origin.state.get("score"), "creation_time": time.time()})
+            keys = "steps", "reward", "creation_time"
+            kept = [{key: entries[at].get(key) for key in keys} for at in sorted(entries) if at <= step]
+            self._serial += 1
+            self.adopt(
+                behavior,
+                None,
+                origin.state | {"serial": self._serial, "final": False, "checkpoints": kept, "retired": []},
+            )
+
+    def adopt(self, behavior: str, path: Path | None, state: State) -> None:
         """Carry on from this checkpoint, and finish whatever a kill cut short when it was saved."""
         if "checkpoints" in state and self._writable:
             data, latest = serialize(state), self._folder.behavior_folder(behavior) / LATEST
-            for copy in {self._numbered(behavior, state["step"], "pt"), latest} - {path}:
-                self._write(copy, data)
+            for copy in self._numbered(behavior, state["step"], "pt"), latest:
+                if copy != path:
+                    self._write(copy, data)
             self._publish(behavior, state)
+
+    def retire_replay(self, behavior: str) -> None:
+        """Its steps are of the game as it was."""
+        path = self._folder.behavior_folder(behavior) / REPLAY
+        if self._writable and path.exists():
+            logger.info(
+                "%s has changed, so its replay buffer starts empty. The old one is in %s.",
+                behavior,
+                set_aside(path.parent, [path]),
+            )
 
     def load_replay(self, behavior: str) -> State | None:
         path = self._folder.behavior_folder(behavior) / REPLAY
@@ -225,9 +268,12 @@ class Checkpoints:
             }
             for entry in self._kept[behavior]
         ]
-        status = self._status[behavior] = {"checkpoints": listed}
+        status: State = {"checkpoints": listed}
+        self._status[behavior] = status
         if state["final"] and listed:
             status["final_checkpoint"] = {**listed[-1], "file_path": str(self._folder.model_path(behavior))}
+        if self._folder.behavior_folder(behavior) / LATEST in self._unwritten:
+            status[STALE] = True
         if state.get("self_play"):
             status["elo"] = state["self_play"]["rating"]
         if state["serial"] == self._serial:  # lessons belong to the whole run, so its last checkpoint has them
@@ -248,43 +294,3 @@ class Checkpoints:
     def _numbered(self, behavior: str, step: int, extension: str) -> Path:
         folder = self._folder.behavior_folder(behavior)
         return folder / f"{folder.name}-{int(step)}.{extension}"
-
-
-def _last_written(run: RunFolder) -> State:
-    """The run's most recent checkpoint of any behaviour; empty if there is none of ours."""
-    last: State = {}
-    for folder in run.behavior_folders():
-        with suppress(UnreadableCheckpoint):  # it is reported if the game still has that behaviour
-            found = newest_checkpoint(folder, warn=False)
-            if found and found[1].get("serial", 0) > last.get("serial", 0):
-                last = found[1]
-    return last
-
-
-def newest_checkpoint(folder: Path, warn: bool = True) -> tuple[Path, State] | None:
-    """The newest readable checkpoint in a behaviour's folder. If it has only damaged ones, that is an error."""
-    latest = folder / LATEST
-    readable: list[tuple[Path, State]] = []
-    problems: list[str] = []
-    for path in [*filter(Path.exists, [latest]), *numbered_files(folder, "pt")]:
-        try:
-            readable.append((path, read_checkpoint(path)))
-        except UnreadableCheckpoint as error:
-            problems.append(str(error))
-        else:
-            if path != latest:
-                break
-    if not readable:
-        if problems:
-            raise UnreadableCheckpoint(
-                f"No checkpoint in {folder} can be loaded. {problems[0]} Restore one from a backup, or start a new run."
-            )
-        return None
-    path, state = max(readable, key=lambda found: found[1].get("serial", 0))  # a tie goes to checkpoint.pt
-    if warn and problems:
-        logger.warning("%s Loading %s instead.", " ".join(problems), path)
-    elif warn and path != latest and latest.exists():
-        logger.warning(
-            "Loading %s, which is newer than %s. To start from an older checkpoint, use init_path.", path, LATEST
-        )
-    return path, state

@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
@@ -86,17 +86,22 @@ def write_output(path: Path, data: bytes) -> None:
         raise PacelineError(refusal("write", path, error)) from error
 
 
+def move_all_or_none(moves: Mapping[Path, Path], action: str, outcome: str) -> None:
+    with ExitStack() as undo:
+        for path, target in moves.items():
+            try:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                patiently(os.replace, path, target)
+            except OSError as error:
+                raise PacelineError(f"{refusal(action, path, error)} {outcome}") from error
+            undo.callback(patiently, os.replace, target, path)
+        undo.pop_all()
+
+
 def delete_all_or_none(paths: Iterable[Path]) -> None:
     """Renames them all first: what prevents deleting a file prevents that too, and it can be undone."""
     discarded = {path: path.with_name(path.name + DISCARDED_SUFFIX) for path in paths if os.path.lexists(path)}
-    with ExitStack() as undo:
-        for path, aside in discarded.items():
-            try:
-                patiently(os.replace, path, aside)
-            except OSError as error:
-                raise PacelineError(f"{refusal('delete', path, error)} Nothing was deleted.") from error
-            undo.callback(patiently, os.replace, aside, path)
-        undo.pop_all()
+    move_all_or_none(discarded, "delete", "Nothing was deleted.")
     for aside in discarded.values():
         with suppress(OSError):  # under this name it is no part of any run
             patiently(aside.unlink)

@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -29,6 +29,7 @@ from paceline_envs.errors import PacelineError
 logger = logging.getLogger(__name__)
 
 LATEST, BEST, REPLAY = "checkpoint.pt", "best.pt", "replay_buffer.pt"
+SET_ASIDE = "set_aside"
 LOGS, ORIGINALS, CONFIGURATION, STATUS = "run_logs", "mlagents_originals", "configuration.yaml", "training_status.json"
 
 FORBIDDEN_CHARACTERS = re.compile(r'[<>:"/\\|?*\x00-\x1f\ud800-\udfff]|[. ]$')
@@ -67,6 +68,19 @@ def numbered_files(folder: Path, extension: str) -> list[Path]:
     return [path for _, path in sorted(found, reverse=True)]
 
 
+def step_in_name(path: Path) -> int:
+    return int(path.stem.rpartition("-")[2])
+
+
+def listed_steps(status: Mapping[str, Any]) -> dict[str, int]:
+    """The step of each behaviour's last checkpoint, according to the status file."""
+    steps = {}
+    for behavior, entry in status.items():
+        with suppress(LookupError, TypeError, ValueError):
+            steps[behavior] = int(entry["checkpoints"][-1]["steps"])
+    return steps
+
+
 def read_status(run_folder: Path) -> dict[str, dict[str, Any]]:
     """Empty if the file is missing or damaged: ML-Agents writes it only on a clean exit, and we can do without it."""
     path = run_folder / LOGS / STATUS
@@ -77,6 +91,22 @@ def read_status(run_folder: Path) -> dict[str, dict[str, Any]]:
         raise PacelineError(refusal("read", path, error)) from error
     except (OSError, ValueError, AttributeError):
         return {}
+
+
+class _UndatedLoader(yaml.SafeLoader):
+    """No setting is a date, but a run id such as 2024-13-01 looks like one."""
+
+
+_UndatedLoader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+
+
+def read_configuration(path: Path) -> dict[str, Any]:
+    """A run's saved settings as plain data, whatever trainer wrote them."""
+    try:
+        settings = yaml.load(path.read_bytes(), _UndatedLoader)
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+        raise PacelineError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from error
+    return settings if isinstance(settings, dict) else {}
 
 
 class RunFolder:
@@ -114,7 +144,8 @@ class RunFolder:
                 self._sweep(PARTIAL_SUFFIX)
                 delete_all_or_none(doomed)
                 self._sweep(DISCARDED_SUFFIX)
-                for folder in {path.parent for path in doomed} - {self.path, self.logs}:
+                emptied = {folder for path in doomed for folder in path.parents if self.path in folder.parents}
+                for folder in sorted(emptied - {self.logs}, reverse=True):
                     with suppress(OSError):  # it has files of the user's, or a program is watching it
                         folder.rmdir()
                 if imported:
@@ -150,7 +181,9 @@ class RunFolder:
 
     def write_configuration(self, settings: RunSettings) -> None:
         if not self.settings.inference:
-            text = yaml.safe_dump(settings.as_dict(), sort_keys=False, allow_unicode=True)
+            plain = settings.as_dict()
+            plain["checkpoint_settings"] |= {"force": False, "resume_from": None, "lesson": None}  # for one start only
+            text = yaml.safe_dump(plain, sort_keys=False, allow_unicode=True)
             write_or_warn(self.path / CONFIGURATION, text.encode("utf-8"))
 
     def write_status(self, status: dict[str, dict[str, Any]]) -> OSError | None:
@@ -197,6 +230,7 @@ class RunFolder:
             named = [folder / name for name in (LATEST, BEST, REPLAY, "last_replay_buffer.hdf5")]
             inside = [*filter(Path.exists, named), *folder.glob("events.out.tfevents.*")]
             inside += numbered_files(folder, "(?:pt|onnx)")
+            inside += [path for path in folder.glob(f"{SET_ASIDE}/*/*") if path.suffix in (".pt", ".onnx")]
             if inside:
                 files += [self.path / f"{folder.name}.onnx", self.path / f"{folder.name}-best.onnx", *inside]
         return [path for path in files if os.path.lexists(path)]

@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 
 from paceline.storage.files import PARTIAL_SUFFIX
+from paceline.storage.folder import read_configuration
 from paceline_envs.errors import PacelineError
 
 logger = logging.getLogger(__name__)
@@ -101,10 +102,10 @@ def _hub_card_is_users_own(api: Any, repo_id: str) -> bool:
 def _read_config(path: Path) -> dict[str, Any]:
     fix = "Point --local-dir at a run's folder, such as results/ppo."
     try:
-        config = yaml.safe_load(path.read_bytes())
-    except (OSError, yaml.YAMLError) as error:
-        raise PacelineError(f"Cannot read {path}: {getattr(error, 'strerror', error)}. {fix}") from None
-    behaviors = config.get("behaviors") if isinstance(config, dict) else None
+        config = read_configuration(path)
+    except PacelineError as error:
+        raise PacelineError(f"{error} {fix}") from None
+    behaviors = config.get("behaviors")
     if not (behaviors and isinstance(behaviors, dict) and all(isinstance(one, dict) for one in behaviors.values())):
         raise PacelineError(f"{path} lists no behaviours. {fix}")
     return config

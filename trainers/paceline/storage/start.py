@@ -1,11 +1,13 @@
 """How a run starts: afresh, resumed, from another run, or over an old one. Deciding that changes nothing on disk."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from paceline.settings import RunSettings
-from paceline.storage.folder import LATEST, RunFolder, file_name, numbered_files, read_status, run_path
+from paceline.storage.folder import LATEST, REPLAY, RunFolder, file_name, numbered_files, read_status, run_path
 from paceline.storage.lock import refuse_if_locked
+from paceline.storage.rewinding import chosen_checkpoints
 from paceline_envs.errors import PacelineError
 
 # ML-Agents' words, which Editor plug-ins match.
@@ -17,6 +19,7 @@ class Start:
     resume: bool
     inference: bool
     imported: bool = False  # ML-Agents wrote the run that is resumed
+    chosen: Mapping[str, Path] = field(default_factory=dict)  # --resume-from, by behaviour's folder
     source_run: Path | None = None  # --initialize-from
     doomed: tuple[Path, ...] = ()  # what an earlier run of this id left, and this one replaces
 
@@ -26,11 +29,12 @@ class Start:
         return self.source_run / file_name(behavior) / path if self.source_run and len(path.parts) == 1 else path
 
 
-def decide_start(settings: RunSettings, folder: RunFolder) -> Start:
-    """Raises if the start cannot work, as far as that can be told without the game."""
+def decide_start(settings: RunSettings, folder: RunFolder, check_lock: bool = True) -> Start:
+    """Raises if the start cannot work, as far as that can be told without the game. Trying the lock touches it."""
     flags = settings.checkpoint_settings
     try:
-        refuse_if_locked(folder.lock_path, flags.run_id)
+        if check_lock:
+            refuse_if_locked(folder.lock_path, flags.run_id)
         return _resumed(settings, folder) if flags.resume else _new(settings, folder)
     except OSError as error:
         raise folder.unusable(error) from error
@@ -43,7 +47,9 @@ def _resumed(settings: RunSettings, folder: RunFolder) -> Start:
             "leave out --resume to start a new run."
         )
     imported = "paceline_version" not in read_status(folder.path).get("metadata", {})
-    return Start(resume=True, inference=settings.checkpoint_settings.inference, imported=imported)
+    flags = settings.checkpoint_settings
+    chosen = {} if flags.resume_from is None else chosen_checkpoints(folder, flags.resume_from)
+    return Start(resume=True, inference=flags.inference, imported=imported, chosen=chosen)
 
 
 def _new(settings: RunSettings, folder: RunFolder) -> Start:
@@ -77,7 +83,25 @@ def _new(settings: RunSettings, folder: RunFolder) -> Start:
     return start
 
 
+def check_source_run(start: Start, settings: RunSettings, present: Collection[str]) -> None:
+    """A new behaviour may start afresh beside known ones, but a source run that serves none is a mistake."""
+    names = {*present, *settings.behaviors}
+    blocks = [settings.default_settings, *settings.behaviors.values()]
+    if start.source_run is None or any(block and block.init_path for block in blocks):
+        return
+    if not any(_has_checkpoint(start.source_run / file_name(name)) for name in names):
+        others = ", ".join(sorted(path.name for path in start.source_run.iterdir() if _has_checkpoint(path)))
+        raise PacelineError(
+            f"{start.source_run} has no checkpoint for the behavior {', '.join(sorted(present))} (it has: {others}). "
+            "To start from another behavior's checkpoint, set init_path."
+        )
+
+
 def check_init_file(behavior: str, path: Path) -> None:
+    if path.name == REPLAY:
+        raise PacelineError(
+            f"The init_path of {behavior} is a replay buffer, which holds no network. Use {path.with_name(LATEST)}."
+        )
     if path.suffix != ".pt" or not path.is_file():
         raise PacelineError(f"The init_path of {behavior} must be a .pt checkpoint that exists, and {path} is not.")
 

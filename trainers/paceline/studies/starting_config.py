@@ -1,12 +1,15 @@
 """A config that fits what a survey of the game has seen."""
 
+import os
 import re
 from collections.abc import Mapping
 
 import yaml
 
 from paceline.settings.behavior import fitting_encoder
+from paceline.settings.names import folder_name_fault
 from paceline.studies.survey import BehaviorSurvey
+from paceline_envs.errors import PacelineError
 from paceline_envs.options import EnvOptions
 
 
@@ -15,6 +18,10 @@ def starting_config(surveys: Mapping[str, BehaviorSurvey], options: EnvOptions) 
     # Behaviours with one team each are opponents too if their teams differ, as a striker and a goalie are.
     lone_teams = {team for seen in surveys.values() if len(seen.teams) == 1 for team in seen.teams}
     for name, seen in sorted(surveys.items()):
+        if fault := folder_name_fault(name, windows=os.name == "nt"):
+            raise PacelineError(
+                f"The Behavior Name {name!r} cannot name a folder: {fault}. Rename it in the game, and run this again."
+            )
         block = _behavior(seen, has_opponent=len(seen.teams) > 1 or len(lone_teams) > 1)
         lines += [f"  # {seen.spec.describe()}", f"  {_quoted(name)}:", *(f"    {line}" for line in block), ""]
     if options.path:

@@ -1,6 +1,5 @@
 """Reads the results of ML-Agents 0.27 to 1.1 as our own saved state. It writes nothing."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,12 +14,12 @@ from paceline.rewards.curiosity import Dynamics
 from paceline.rewards.gail import Discriminator
 from paceline.rewards.rnd import Distillation
 from paceline.settings import BehaviorSettings
+from paceline.settings.behavior import REWARD_SIGNALS
+from paceline.storage.archive import not_a_checkpoint
+from paceline.storage.mlagents.blueprints import upstream_actor, upstream_signals
 from paceline.storage.mlagents.status import upstream_rating
 from paceline.storage.mlagents.weights import Weights, parameter_keys, translate, upstream_step, with_normalizers_of
-from paceline_envs.errors import PacelineError
 from paceline_envs.specs import BehaviorSpec
-
-logger = logging.getLogger(__name__)
 
 State = dict[str, Any]
 # For each trainer, our optimisers: ML-Agents' entry for it, and the networks that it holds, in order.
@@ -34,15 +33,29 @@ OPTIMIZERS: dict[str, dict[str, tuple[str, tuple[str, ...]]]] = {
 }
 
 
+def as_our_checkpoint(checkpoint: State, path: Path, game: BehaviorSpec | None, settings: BehaviorSettings) -> State:
+    """With the spec and the settings that its weights show. The game and the config fill in what they do not."""
+    try:
+        kind, theirs = _their_networks(checkpoint)
+        (spec, network), _ = upstream_actor(path, theirs["actor"], game)
+        signals = {
+            name: settings.reward_signals.get(name) or REWARD_SIGNALS[name]() for name in upstream_signals(checkpoint)
+        }
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        raise not_a_checkpoint(path, checkpoint) from error
+    trained = BehaviorSettings(trainer_type=kind, network_settings=network, reward_signals=signals)
+    if kind == "ppo":
+        trained.hyperparameters.shared_critic = all(key.startswith("value_heads.") for key in theirs["critic"])
+    return convert_upstream(checkpoint, path, spec, trained) | {"spec": spec.as_dict(), "settings": trained.as_dict()}
+
+
 def convert_upstream(checkpoint: State, path: Path, spec: BehaviorSpec, settings: BehaviorSettings) -> State:
     """Weights come as they are, for the caller to check. An optimiser comes only if it fits `spec` and `settings`."""
     try:
         with torch.random.fork_rng([]):  # blank networks are built, and must not shift a seeded run's draws
             step, algorithm = upstream_step(checkpoint), _algorithm_state(checkpoint, spec, settings)
     except (KeyError, TypeError, AttributeError, ValueError, RuntimeError) as error:
-        raise PacelineError(f"{path} is not a checkpoint of Paceline or of ML-Agents 0.27 to 1.1.") from error
-    if "q1" in algorithm:
-        logger.info("ML-Agents does not save SAC's entropy coefficients, so they start again from init_entcoef.")
+        raise not_a_checkpoint(path, checkpoint) from error
     folder = path.absolute().parent
     rating = upstream_rating(folder.parent, folder.name)
     return {"step": step, "algorithm": algorithm, "self_play": None if rating is None else {"rating": rating}}

@@ -1,0 +1,140 @@
+"""A game that a test can change from one run to the next, trained in the test's own process.
+
+Each agent sees a cue of -1 or 1 as its first observation, and earns 1 for acting on its sign. Episodes last 10 steps.
+"""
+
+import itertools
+import json
+import logging
+import re
+
+import numpy as np
+
+import paceline
+from paceline.storage.archive import read_checkpoint
+from paceline_envs.adapters.common import LocalEnv
+from paceline_envs.env import Statistic, Steps
+from paceline_envs.specs import ActionSpec, BehaviorSpec, SensorSpec
+
+DEFAULTS = {
+    "name": "Bot",
+    "team": 0,
+    "agents": 8,
+    "size": 2,
+    "branches": [2],
+    "continuous": 0,
+    "length": 10,
+    "shift": 0,  # added to every observation
+    "start": 0,  # the requests between which it plays
+    "stop": 10**9,
+    "vanish": False,  # agents are replaced without ending their episodes
+    "second_cue": False,  # the last observation; when it is 1, only choice 2 is right
+    "pay": "cue",  # or "farm", which pays for the wrong action, or a number
+}
+
+
+class Crowd:
+    def __init__(self, given, rng, ids):
+        vars(self).update(DEFAULTS | given)
+        self.rng, self.new_ids = rng, ids
+        sensor = SensorSpec(f"VectorSensor_size{self.size}", (self.size,))
+        self.spec = BehaviorSpec((sensor,), ActionSpec(self.continuous, tuple(self.branches)))
+        self.reset()
+
+    def reset(self):
+        self.age, self.right, self.ids = 0, np.zeros(self.agents), [next(self.new_ids) for _ in range(self.agents)]
+
+    def act(self, actions):
+        choice = actions.discrete[:, 0] if self.branches else actions.continuous[:, 0] > 0
+        self.right = choice == np.where(self.second_cue & (self.seen[:, -1] > 0), 2, self.seen[:, 0] > 0)
+        self.age += 1
+
+    def report(self):
+        self.seen = self.rng.choice(np.float32([-1, 1]), (self.agents, self.size))
+        paid = {"cue": self.right, "farm": 1 - self.right}.get(self.pay, self.pay) * np.ones(self.agents)
+        rows = [(self.ids, paid, self.age >= self.length)]
+        if self.age >= self.length:
+            self.reset()
+            rows = [*rows[: not self.vanish], (self.ids, paid * 0, False)]
+        ids, rewards = (np.concatenate([row[column] for row in rows]) for column in (0, 1))
+        done, seen = np.repeat([row[2] for row in rows], self.agents), np.tile(self.seen + self.shift, (len(rows), 1))
+        return Steps(self.name, self.team, self.spec, ids, [seen], rewards.astype(np.float32), done, done & False)
+
+
+class Cues(LocalEnv):
+    def __init__(self, options, crowds):
+        rng, ids = np.random.default_rng(options.seed), itertools.count()
+        self.crowds, self.requests, self.statistics = [Crowd(each, rng, ids) for each in crowds], 0, []
+
+    def start(self):
+        for crowd in self.crowds:
+            crowd.reset()
+        return self.report()
+
+    def step(self, actions):
+        for crowd, answer in zip(self.playing, actions, strict=True):
+            crowd.act(answer)
+        self.statistics.append(Statistic("Game/Right", float(np.mean(self.playing[0].right))))
+        self.requests += 1
+        return self.report()
+
+    def report(self):
+        self.playing = [crowd for crowd in self.crowds if crowd.start <= self.requests < crowd.stop]
+        return [crowd.report() for crowd in self.playing]
+
+    def set_parameters(self, parameters):
+        pass
+
+    def take_statistics(self):
+        taken, self.statistics = self.statistics, []
+        return taken
+
+    def close(self):
+        pass
+
+
+def block(hyperparameters=(), network=(), **more):
+    return {
+        "trainer_type": "ppo",
+        "hyperparameters": {"batch_size": 64, "buffer_size": 256, "learning_rate": 0.003, **dict(hyperparameters)},
+        "network_settings": {"hidden_units": 16, **dict(network)},
+        "max_steps": 600,
+        "summary_freq": 400,
+        "time_horizon": 16,
+        **more,
+    }
+
+
+def game(*crowds):
+    return {"env_path": "python:support.cue_game:Cues", "env_args": [f"crowds={json.dumps(crowds or [{}])}"]}
+
+
+class Desk:
+    """A results folder, and what the last training there said."""
+
+    def __init__(self, folder, caplog):
+        self.results, self.caplog = folder / "results", caplog
+        caplog.set_level(logging.INFO)
+
+    def config(self, behaviors, *crowds, rest=(), env=(), run_id="a", **flags):
+        return {
+            "behaviors": behaviors if "trainer_type" not in behaviors else {"Bot": behaviors},
+            "env_settings": game(*crowds) | {"seed": 1, "in_process": True, **dict(env)},
+            "checkpoint_settings": {"results_dir": str(self.results), "run_id": run_id, **flags},
+            "torch_settings": {"capture": False},
+            **dict(rest),
+        }
+
+    def train(self, *arguments, **keywords):
+        self.caplog.clear()
+        paceline.train(self.config(*arguments, **keywords))
+        return self.caplog.text
+
+    def rewards(self, behavior="Bot"):
+        return [float(x) for x in re.findall(rf"{behavior}\. Step: .*?Mean Reward: (-?\d+\.\d+)", self.caplog.text)]
+
+    def saved(self, behavior="Bot", run_id="a"):
+        return read_checkpoint(self.results / run_id / behavior / "checkpoint.pt")
+
+    def steps(self, folder="Bot"):
+        return sorted(int(path.stem.split("-")[1]) for path in (self.results / "a" / folder).glob("*-*.pt"))

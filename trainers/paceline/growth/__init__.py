@@ -1,0 +1,1 @@
+"""How does a changed network keep its skill?"""

@@ -1,0 +1,97 @@
+"""Growing an actor: its body, and then its action heads."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from paceline.growth.bodies import grow_body
+from paceline.growth.layers import Sources, graft, graft_linear
+from paceline.growth.plan import GrowthPlan
+from paceline.growth.sensors import NEW
+from paceline.networks.actor import LOG_SIGMA_RANGE, Actor, BranchHead, GaussianHead
+from paceline.networks.layers import split
+
+NEW_CHOICE_CHANCE = 0.02  # of a branch's new choices together: often enough to be learned, seldom enough to do no harm
+NEW_ACTION_SPREAD = 0.15  # of a new continuous action, as the game gets it
+# The game gets `clip(u / 3)` from PPO and `tanh(x)` from SAC. These are closest over -1..1 when x is this times u.
+SQUASHING = 0.42
+PROBES = 256
+
+
+@torch.no_grad()
+def grow_actor(actor: Actor, old: Actor, plan: GrowthPlan) -> None:
+    """The normalisers must be in place, since the first layer is fitted to them."""
+    features = grow_body(actor.body, old.body, plan)
+    if features is None:
+        return
+    if actor.continuous:
+        _grow_gaussian(actor.continuous, old, features, plan)
+    if actor.discrete:
+        _grow_branches(actor.discrete, old.discrete, features, plan)
+
+
+def _grow_gaussian(head: GaussianHead, old_actor: Actor, features: Sources, plan: GrowthPlan) -> None:
+    old, squashed = old_actor.continuous, isinstance(head.log_sigma, nn.Linear)
+    rows = Sources.of(plan.actions.continuous, plan.old.spec.actions.continuous).origin
+    kept, factor = rows != NEW, SQUASHING ** (squashed - old_actor.squashed)
+    log_sigmas = head.log_sigma.bias if isinstance(head.log_sigma, nn.Linear) else head.log_sigma[0]
+    for parameter in head.parameters():
+        parameter.zero_()
+    log_sigmas.fill_(math.log(NEW_ACTION_SPREAD * (1 if squashed else 3)))
+    if old is None:
+        return
+    graft(head.mean.weight, head.mean.bias, old.mean.weight * factor, old.mean.bias * factor, rows, features)
+    if isinstance(head.log_sigma, nn.Linear) and isinstance(old.log_sigma, nn.Linear):
+        graft(head.log_sigma.weight, head.log_sigma.bias, old.log_sigma.weight, old.log_sigma.bias, rows, features)
+    else:
+        log_sigmas[kept] = _usual_log_sigmas(old_actor)[rows[kept]] + math.log(factor)
+
+
+def _usual_log_sigmas(actor: Actor) -> Tensor:
+    """SAC's depend on the observation, so they are taken over made-up ones around the normaliser's mean."""
+    assert actor.continuous is not None
+    if not isinstance(actor.continuous.log_sigma, nn.Linear):
+        return actor.continuous.log_sigma[0]
+    observations = [torch.rand(PROBES, *sensor.shape) for sensor in actor.spec.sensors]
+    for index, sensor in enumerate(actor.spec.sensors):
+        if sensor.kind == "vector":
+            normalizer, values = actor.body.normalizers.by_sensor.get(index), 2 * observations[index] - 1
+            observations[index] = normalizer.center + values / normalizer.scale if normalizer else values
+    features, _ = actor.body(observations, memory=torch.zeros(PROBES, actor.memory_size))
+    return actor.continuous.log_sigma(features).clamp(LOG_SIGMA_RANGE[0], 0).median(0).values
+
+
+def _grow_branches(head: BranchHead, old: BranchHead | None, features: Sources, plan: GrowthPlan) -> None:
+    """A new choice starts below the mean of its branch's logits, which bounds its chance in every state."""
+    rows = Sources.of(plan.actions.choices, plan.old.spec.actions.choices)
+    if old:
+        graft_linear(head.logits, old.logits, features, rows)
+    sizes = list(head.branches)
+    for weight, bias, new in zip(*(each.split(sizes) for each in (*head.logits.parameters(), rows.origin == NEW))):
+        if new.all():  # in most games, choice 0 does nothing
+            weight[0], bias[0], new[0] = 0, 0, False
+        if new.any():
+            weight[new] = weight[~new].mean(0)
+            bias[new] = bias[~new].mean() + _log_odds(int(new.sum()))
+
+
+@torch.no_grad()
+def calibrate_new_choices(head: BranchHead, features: Tensor, choices: list[int]) -> None:
+    """Raises them to their starting chance in these real states. A sure policy would otherwise never try them."""
+    inputs = nn.functional.pad(features.double(), (0, 1), value=1.0)
+    ridge = torch.eye(inputs.shape[1], dtype=torch.float64) * 0.01 * inputs.square().mean() * len(inputs)
+    is_new, start = torch.isin(torch.arange(sum(head.branches)), torch.tensor(choices, dtype=torch.int64)), 0
+    for logits, new in zip(split(head.logits(features).double(), head.branches), is_new.split(list(head.branches))):
+        rows, start = start + new.nonzero().ravel(), start + len(new)
+        if new.any() and not new.all():
+            # A linear fit to the old choices' total keeps the chance even across states.
+            gaps = logits[:, ~new].logsumexp(1, keepdim=True) - logits[:, new]
+            fit = torch.linalg.solve(inputs.T @ inputs + ridge, inputs.T @ gaps)
+            surplus = (inputs @ fit - gaps).logsumexp(0) - math.log(len(inputs))
+            head.logits.weight[rows] += fit[:-1].T.float()
+            head.logits.bias[rows] += (fit[-1] - surplus + _log_odds(len(rows))).float()
+
+
+def _log_odds(new_choices: int) -> float:
+    return math.log(NEW_CHOICE_CHANCE / (1 - NEW_CHOICE_CHANCE) / new_choices)

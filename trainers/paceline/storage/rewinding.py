@@ -1,0 +1,47 @@
+"""Going back to an earlier checkpoint of a run. What came after it is set aside, never deleted."""
+
+import itertools
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from paceline.storage.files import move_all_or_none
+from paceline.storage.folder import BEST, SET_ASIDE, RunFolder, numbered_files, step_in_name
+from paceline_envs.errors import PacelineError
+
+
+def chosen_checkpoints(run: RunFolder, wanted: str) -> dict[str, Path]:
+    """What `--resume-from` names, by the name of its behaviour's folder. Other behaviours carry on as they were."""
+    kept = {folder: files for folder in run.behavior_folders() if (files := numbered_files(folder, "pt"))}
+    if wanted.strip().lower() == "best":
+        if found := {folder.name: folder / BEST for folder in run.behavior_folders() if (folder / BEST).exists()}:
+            return found
+        problem = f"{run.path} has no best checkpoint. A run keeps one when its config has an evaluation block."
+    elif re.fullmatch(r"\d[\d_, ]{0,20}", wanted):
+        step = int(re.sub(r"\D", "", wanted))
+        earlier = {
+            folder.name: [path for path in files if step_in_name(path) <= step] for folder, files in kept.items()
+        }
+        if earlier and all(earlier.values()):
+            return {name: files[0] for name, files in earlier.items()}
+        problem = f"{run.path} has not kept a checkpoint of every behavior from step {step} or before."
+    else:
+        path = Path(re.sub(r"(\.pt|\.onnx)?$", ".pt", wanted.replace("\\", "/"), count=1))
+        for folder in run.behavior_folders():
+            for place in path, folder / path, run.path / path:
+                if place.is_file() and folder.resolve() in place.resolve().parents:
+                    return {folder.name: folder / place.resolve().relative_to(folder.resolve())}
+        problem = f"{wanted} is not a checkpoint of {run.path}. To start from another run's, set init_path."
+    names = ", ".join(path.name for files in kept.values() for path in reversed(files[:20])) or "none"
+    raise PacelineError(f"{problem} --resume-from takes best, a step, or one of the kept checkpoints: {names}.")
+
+
+def later_files(folder: Path, step: int) -> list[Path]:
+    return [path for path in numbered_files(folder, "(?:pt|onnx)") if step_in_name(path) > step]
+
+
+def set_aside(folder: Path, paths: Iterable[Path]) -> Path:
+    """Moves them into a new folder, which it returns."""
+    target = next(path for number in itertools.count(1) if not (path := folder / SET_ASIDE / str(number)).exists())
+    move_all_or_none({path: target / path.name for path in paths}, "move", "The checkpoints are as they were.")
+    return target
