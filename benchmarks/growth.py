@@ -98,7 +98,7 @@ def score(model: Path, kind: type[Scene], misled: bool = False) -> tuple[float, 
 
 class GrowthResult(NamedTuple):
     old: float
-    at_once: float
+    first: float
     lowest: float
     grown_steps: int  # from which on it stays at the mark
     fresh_steps: int  # at which it first gets there
@@ -108,28 +108,28 @@ class GrowthResult(NamedTuple):
 
 def measure(task: str, seed: int) -> GrowthResult:
     config = yaml.safe_load((CONFIGS / f"{task}.yaml").read_text(encoding="utf-8"))
-    ((name, block),), scene = config["behaviors"].items(), task.partition("-")[0]
+    (name,), scene = config["behaviors"], task.partition("-")[0]
     before, after = SCENES[scene]
     with tempfile.TemporaryDirectory() as results:
 
-        def train(run_id: str, steps: int = block["max_steps"], **start: str) -> list[Path]:
+        def train(run_id: str, **start: str) -> list[Path]:
             changed = {"env_path": "python:benchmarks.growth:changed_game", "env_args": [f"scene={scene}"]}
             overrides = {
                 "env_settings": {"seed": seed, **({} if run_id == "old" else changed)},
                 "checkpoint_settings": {"results_dir": results, "run_id": run_id, **start},
-                "behaviors": {name: {"max_steps": steps, "checkpoint_interval": 4000, "keep_checkpoints": 0}},
+                "behaviors": {name: {"checkpoint_interval": 4000, "keep_checkpoints": 0}},
                 "torch_settings": {"threads": 1},
             }
             paceline.train(config, overrides=overrides)
             return numbered_files(Path(results, run_id, name), "onnx")[::-1]
 
         old, _ = score(train("old")[-1], before)
-        grown = [train("start", 0, initialize_from="old")[-1], *train("grown", initialize_from="old")]
+        grown = train("grown", initialize_from="old")
         fresh, curve = train("fresh"), [score(model, after)[0] for model in grown]
         untrained, _ = score(fresh[0], after)
         mark = untrained + 0.9 * (old - untrained)
         below = [at for at, value in enumerate(curve) if value < mark]
-        stays = step_in_name(grown[min(below[-1] + 1, len(grown) - 1)]) if below else 0
+        stays = step_in_name(grown[min(below[-1] + 1, len(grown) - 1) if below else 0])
         arrives = step_in_name(next((model for model in fresh if score(model, after)[0] >= mark), fresh[-1]))
         bonuses = (score(grown[-1], after, misled)[1] for misled in (False, True))
         return GrowthResult(old, curve[0], min(curve), stays, arrives, *bonuses)
@@ -140,7 +140,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--tasks", default="ball,rays")
     arguments = parser.parse_args()
-    print("| Task | Old score | At once | Lowest | Steps, grown | Steps, fresh | Bonus | Bonus if misled |")
+    print("| Task | Old score | First checkpoint | Lowest | Steps, grown | Steps, fresh | Bonus | Bonus if misled |")
     print("|---|" + "--:|" * 7)
     for task in arguments.tasks.split(","):
         with ProcessPoolExecutor(2) as pool:

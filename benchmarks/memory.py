@@ -5,6 +5,7 @@ import re
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,12 @@ import numpy as np
 import psutil
 import yaml
 
+from paceline.rollout.screening import select
+from paceline_envs.env import Actions, Steps
 from paceline_envs.scenes.embedded import EmbeddedEnv
 from paceline_envs.scenes.player import write_build
 from paceline_envs.scenes.scene import Scene
+from paceline_envs.scenes.solo import Rays
 from paceline_envs.specs import ActionSpec, SensorSpec
 
 ROOT = Path(__file__).parents[1]
@@ -50,6 +54,19 @@ def open_frames() -> EmbeddedEnv:
     return EmbeddedEnv([Frames(seed=0)])
 
 
+class Vanishing(EmbeddedEnv):
+    """An agent whose episode is over is replaced by one with a new id, and nothing says that it ended."""
+
+    def __init__(self) -> None:
+        super().__init__([Rays(seed=0)])
+        self.ids = np.arange(Rays.agents, dtype=np.int64)
+
+    def step(self, actions: Sequence[Actions]) -> list[Steps]:
+        (steps,) = super().step(actions)
+        self.ids[steps.ids[steps.done]] += Rays.agents
+        return [select(steps._replace(ids=self.ids[steps.ids]), ~steps.done)]
+
+
 def peaks(folder: Path, config: dict[str, Any], *flags: object) -> list[float]:
     """Train to the end. For each tenth of the steps, the most megabytes held. The player is not counted."""
     (behavior,) = config["behaviors"].values()
@@ -80,6 +97,8 @@ def long_run(case: str, folder: Path, times: float) -> bool:
     if case == "new-ids":
         player = "--env", write_build(folder / "build"), "--base-port", 0, "--env-args", "--scene", "rays", "--ragged"
         found = peaks(folder, shipped("rays", times), *player)
+    elif case == "vanishing":
+        found = peaks(folder, shipped("rays", times), "--env", "python:benchmarks.memory:Vanishing")
     elif case == "slow-ppo":  # a built-in scene plays several times faster than these learn
         found = peaks(folder, shipped("ball", times, num_epoch=10))
     else:
@@ -102,8 +121,20 @@ def frame_buffer(folder: Path) -> bool:
     return buffer < ALLOWED_FOR_FRAMES_MB
 
 
+def replay_buffer(folder: Path) -> bool:
+    own = {"buffer_size": 20_000, "batch_size": 16, "steps_per_update": 500, "save_replay_buffer": True}
+    behavior = {"trainer_type": "sac", "hyperparameters": own, "max_steps": 25_000}
+    config, game = {"behaviors": {"Frames": behavior}}, ("--env", "python:benchmarks.memory:open_frames")
+    first = max(peaks(folder, config, *game))
+    size = (folder / "results/ppo/Frames/replay_buffer.pt").stat().st_size / MB
+    behavior["max_steps"] = 30_000
+    resumed = max(peaks(folder, config, *game, "--resume"))
+    print(f"replay: a file of {size:.0f} MB; a peak of {first:.0f} MB in the first run, and {resumed:.0f} on resuming")
+    return resumed < first + size / 3
+
+
 def main() -> None:
-    cases = "frames", "new-ids", "slow-ppo", "slow-sac"
+    cases = "frames", "replay", "new-ids", "vanishing", "slow-ppo", "slow-sac"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=cases, default=cases)
     parser.add_argument("--times", type=float, default=10, help="length of a long run, against its shipped config")
@@ -111,7 +142,8 @@ def main() -> None:
     failed = []
     for case in options.cases:
         with tempfile.TemporaryDirectory() as name:
-            if not (frame_buffer(Path(name)) if case == "frames" else long_run(case, Path(name), options.times)):
+            measure = {"frames": frame_buffer, "replay": replay_buffer}.get(case)
+            if not (measure(Path(name)) if measure else long_run(case, Path(name), options.times)):
                 failed.append(case)
     sys.exit(f"Over the bound: {', '.join(failed)}" if failed else 0)
 

@@ -73,3 +73,9 @@ def test_late_opponents_with_awkward_names_and_small_images(tmp_path):
 def test_a_game_without_decisions_is_explained():
     with pytest.raises(PacelineError, match="Decision Requester"):
         survey(ScriptedGame([[]] * 5), 5, 60, seed=0)
+
+
+def test_a_behaviour_name_that_cannot_be_a_folder_is_refused_before_a_config_is_written(tmp_path, capsys):
+    game = ["--env", "python:support.cue_game:Cues", "--env-args", 'crowds=[{"name": "Red/Blue"}]']
+    assert main(["init", str(tmp_path / "config.yaml"), "--steps", "5", *game]) == 1
+    assert "Rename it in the game" in capsys.readouterr().err and not list(tmp_path.iterdir())

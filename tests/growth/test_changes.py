@@ -230,7 +230,12 @@ def test_a_shared_critic_can_get_a_body_of_its_own():
 
 
 def test_a_new_run_takes_its_own_entropy_weight_and_a_normaliser_that_can_adapt():
-    block = {"trainer_type": "sac", "hyperparameters": {"init_entcoef": 0.25}, "network_settings": {"normalize": True}}
+    block = {
+        "trainer_type": "sac",
+        "hyperparameters": {"init_entcoef": 0.25},
+        "max_steps": 10_000,
+        "network_settings": {"normalize": True},
+    }
     old = trained(spec(), block)
     before = old.actor.body.normalizers.by_sensor[0]
     before.count *= 1e6

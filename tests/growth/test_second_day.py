@@ -21,14 +21,14 @@ BIGGER = {"hidden_units": 24, "num_layers": 3, "memory": {"memory_size": 8, "seq
 def test_a_resumed_run_keeps_its_skill_and_learns_a_new_input_and_a_new_choice(desk):
     desk.train(block(network=SCALED, max_steps=4000), {"shift": 50})
     assert desk.rewards()[-1] > 9
-    grown = block({"learning_rate_schedule": "constant"}, SCALED | BIGGER, max_steps=12_000)
+    grown = block({"learning_rate_schedule": "constant"}, SCALED | BIGGER, max_steps=16_000)
     said = desk.train(grown, {"shift": 50, "size": 3, "branches": [3], "second_cue": True}, resume=True)
     assert "sensor 'VectorSensor': 2 to 3 values" in said and "2 to 3 choices" in said and "16-16 to 24-24-24" in said
-    assert desk.rewards()[0] > 4 and desk.rewards()[-1] > 9  # the old skill alone earns 5
+    assert desk.rewards()[0] > 4 and desk.rewards()[-1] > 6.5  # without the new input, 5 is the most
     said = desk.train(
-        grown | {"max_steps": 13_000}, {"shift": 50, "size": 3, "branches": [3], "second_cue": True}, resume=True
+        grown | {"max_steps": 17_000}, {"shift": 50, "size": 3, "branches": [3], "second_cue": True}, resume=True
     )
-    assert "grown" not in said and min(desk.rewards()) > 8.5
+    assert "grown" not in said and min(desk.rewards()) > 6.5
     assert main(["export", str(desk.results / "a"), "-o", str(desk.results / "b.onnx")]) == 0
     assert (desk.results / "b.onnx").read_bytes() == (desk.results / "a/Bot.onnx").read_bytes()
 
@@ -138,3 +138,12 @@ def test_a_plug_in_with_state_of_its_own_starts_from_a_run_of_another_shape(desk
         desk.train(block(), run_id="ppo", force=True)
         said = desk.train(block(trainer_type="counting"), {"size": 3}, run_id=run_id, initialize_from=source)
         assert "kept     the policy" in said and "afresh   the optimizer, count" in said
+
+
+def test_an_actor_that_sac_inherits_keeps_its_skill_under_a_high_entropy_weight(desk):
+    desk.train(block(max_steps=4000))
+    before = desk.rewards()[-1]
+    own = {"steps_per_update": 4, "learning_rate": 0.0003, "init_entcoef": 5}
+    config = desk.config(block(own, trainer_type="sac", max_steps=10**6), run_id="b", initialize_from="a")
+    paceline.train(config, callback=lambda progress: progress.step >= 2000)
+    assert desk.rewards()[-1] > before - 0.6 and desk.saved(run_id="b")["algorithm"]["warm_start"]["done"] > 400

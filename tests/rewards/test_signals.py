@@ -1,10 +1,12 @@
 import math
+from pathlib import Path
 
 import pytest
 import torch
 
 from paceline.acceleration.backend import Backend
 from paceline.rewards.build import build_signals
+from paceline.rewards.recordings import recorded_transitions
 from paceline.settings import (
     CuriositySettings,
     GAILSettings,
@@ -17,6 +19,7 @@ from paceline.storage.archive import read_checkpoint, serialize, snapshot
 from paceline.tensor_trees import map_tensors
 from paceline_envs.errors import PacelineError
 from paceline_envs.specs import ActionSpec, BehaviorSpec, SensorSpec
+from paceline_envs.unity.demos import load_demonstrations
 from support.teaching import random_demo, random_steps, write_demo
 
 SPEC = BehaviorSpec((SensorSpec("a", (2,)), SensorSpec("b", (1,))), ActionSpec(1, (2, 3)))
@@ -228,3 +231,12 @@ def test_captured_updates_agree_with_eager_ones(build, kind):
     batches = [random_steps(SPEC, 8) for _ in range(4)]
     torch.testing.assert_close(trained(captured, batches), trained(eager, batches), rtol=1e-3, atol=1e-4)
     torch.testing.assert_close(captured.rewards(batches[0]), eager.rewards(batches[0]), rtol=1e-3, atol=1e-4)
+
+
+def test_gail_without_actions_takes_a_recording_of_other_actions():
+    path = str(Path(__file__).parents[1] / "formats/duel.demo")
+    other = BehaviorSpec(load_demonstrations(path).spec.sensors, ActionSpec(0, (4, 2)))
+    steps, _ = recorded_transitions(GAILSettings(demo_path=path), other, False, torch.device("cpu"))
+    assert steps.actions.shape[1] == 6
+    with pytest.raises(PacelineError, match="do not fit"):
+        recorded_transitions(GAILSettings(demo_path=path, use_actions=True), other, False, torch.device("cpu"))

@@ -83,10 +83,13 @@ class Demonstrations:
         return replace(self, spec=spec, observations=observations)
 
 
-def load_demonstrations(path: str | os.PathLike[str], float_image_order: str = "auto") -> Demonstrations:
-    """A `.demo` file, or all of a folder's in order of name."""
+def load_demonstrations(
+    path: str | os.PathLike[str], float_image_order: str = "auto", with_actions: bool = True
+) -> Demonstrations:
+    """A `.demo` file, or all of a folder's in order of name. Without their actions, any fault in those is no matter."""
     path = Path(path)
-    parts = [part for file in demo_files(path) if (part := _load_file(file, float_image_order)) is not None]
+    loaded = (_load_file(file, float_image_order, with_actions) for file in demo_files(path))
+    parts = [part for part in loaded if part is not None]
     if not parts:
         raise PacelineError(f"{path} holds no records. Record the demonstration again.")
     if len(parts) == 1:
@@ -152,22 +155,29 @@ def decode_actions(records: Sequence[Any], declared: ActionSpec) -> tuple[np.nda
     return np.array(continuous, np.float32).reshape(len(records), count), choices.astype(np.int64)
 
 
-def _load_file(path: Path, float_image_order: str) -> Demonstrations | None:
+def _load_file(path: Path, float_image_order: str, with_actions: bool) -> Demonstrations | None:
     try:
         with path.open("rb") as file:
             recording = read_recording(file)
-        return _pair(path, recording, float_image_order) if recording.records else None
+        return _pair(path, recording, float_image_order, with_actions) if recording.records else None
     except (PacelineError, OSError, MemoryError) as error:
         raise PacelineError(f"Cannot read the demonstration {path}. {str(error) or 'It is too large.'}") from error
 
 
-def _pair(path: Path, recording: Recording, float_image_order: str) -> Demonstrations:
+def _pair(path: Path, recording: Recording, float_image_order: str, with_actions: bool) -> Demonstrations:
     steps, declared = decode_records(recording, float_image_order), read_action_spec(recording.brain)
     rows = np.flatnonzero(~steps.done[:-1] & (steps.ids[:-1] == steps.ids[1:]))
     # The action that answered a record is in the next one. Files converted from Unity's first format have it in the
     # same one, and show that by a last record without any.
     ahead = 1 if recording.records[-1].action.ByteSize() else 0
-    continuous, discrete = decode_actions([recording.records[row + ahead] for row in rows], declared)
+    if with_actions:
+        continuous, discrete = decode_actions([recording.records[row + ahead] for row in rows], declared)
+    else:
+        continuous, discrete, declared = (
+            np.zeros((len(rows), 0), np.float32),
+            np.zeros((len(rows), 0), np.int64),
+            ActionSpec(),
+        )
     branches_known = discrete.shape[1] == len(declared.branches)
     branches = declared.branches if branches_known else tuple((discrete.max(0, initial=0) + 1).tolist())
     if (discrete >= np.array(branches)).any():

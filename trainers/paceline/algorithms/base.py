@@ -62,6 +62,9 @@ class Algorithm:
         """Take in fresh experience that has brought the behaviour to `step`. Returns whether the actor changed."""
         raise NotImplementedError
 
+    def inherit(self, steps_left: int) -> None:
+        """Called after `load_state_dict` when the weights come from another run, or from the game as it was."""
+
     def resume(self, step: int, replay: dict[str, Any] | None) -> None:
         """Called after `load_state_dict` when a run carries on, with what `replay_state` last returned."""
 

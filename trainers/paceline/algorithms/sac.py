@@ -17,6 +17,7 @@ from paceline.algorithms.losses import generalized_advantages
 from paceline.algorithms.popart import PopArt
 from paceline.algorithms.schedules import scheduled
 from paceline.algorithms.value_estimator import ValueEstimator, block_rows
+from paceline.algorithms.warm_start import WarmStart
 from paceline.networks.critics import Critic
 from paceline.networks.layers import concat, masked_mean
 from paceline.networks.normalizer import Normalizers
@@ -99,7 +100,7 @@ class SAC(Algorithm):
 
         # What the paper lacks. Each does nothing unless the config turns it on.
         self.popart = PopArt(len(self.signals), own.normalize_values).to(self.device)
-        self.head_start = HeadStart(own, actions)
+        self.head_start, self.warm_start = HeadStart(own, actions), WarmStart()
 
     def learn(self, experience: Experience, step: int) -> bool:
         self.remember(experience)
@@ -114,7 +115,7 @@ class SAC(Algorithm):
             self.gradient_step(batch)
             self.update_target()
             self.auxiliary.clone(step)
-            self.updates += 1
+            self.updates, self.warm_start.done = self.updates + 1, self.warm_start.done + 1
 
         owed = max(0, self.owed(step, own.reward_signal_steps_per_update) - self.signal_updates)
         self.auxiliary.train_rewards(lambda: self.minibatches(owed, self.transitions))
@@ -251,7 +252,7 @@ class SAC(Algorithm):
         own = self.hyperparameters
         rate = scheduled(own.learning_rate_schedule, own.learning_rate, 1e-10, step, self.settings.max_steps)
         rate, self.entropy_optimizer.learning_rate = self.head_start.rates(rate, self.updates)
-        self.actor_optimizer.learning_rate = self.critic_optimizer.learning_rate = rate
+        self.actor_optimizer.learning_rate, self.critic_optimizer.learning_rate = rate * self.warm_start.factor, rate
         return rate
 
     def coefficients(self) -> dict[str, float]:
@@ -261,6 +262,9 @@ class SAC(Algorithm):
         if alphas:
             found["Policy/Discrete Entropy Coeff"] = sum(alphas) / len(alphas)
         return found
+
+    def inherit(self, steps_left: int) -> None:
+        self.warm_start.begin(steps_left * self.hyperparameters.gradient_steps / self.hyperparameters.steps_per_update)
 
     def resume(self, step: int, replay: dict[str, Any] | None) -> None:
         """No old update is owed. With an empty buffer the warm-up repeats."""
@@ -287,4 +291,5 @@ class SAC(Algorithm):
             "actor_optimizer": self.actor_optimizer,
             "critic_optimizer": self.critic_optimizer,
             "entropy_optimizer": self.entropy_optimizer,
+            "warm_start": self.warm_start,
         }

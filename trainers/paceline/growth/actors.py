@@ -1,6 +1,7 @@
 """Growing an actor: its body, and then its action heads."""
 
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +11,6 @@ from paceline.growth.layers import Sources, graft, graft_linear
 from paceline.growth.plan import GrowthPlan
 from paceline.growth.sensors import NEW
 from paceline.networks.actor import LOG_SIGMA_RANGE, Actor, BranchHead, GaussianHead
-from paceline.networks.layers import split
 
 NEW_CHOICE_CHANCE = 0.02  # of a branch's new choices together: often enough to be learned, seldom enough to do no harm
 NEW_ACTION_SPREAD = 0.15  # of a new continuous action, as the game gets it
@@ -81,16 +81,33 @@ def calibrate_new_choices(head: BranchHead, features: Tensor, choices: list[int]
     """Raises them to their starting chance in these real states. A sure policy would otherwise never try them."""
     inputs = nn.functional.pad(features.double(), (0, 1), value=1.0)
     ridge = torch.eye(inputs.shape[1], dtype=torch.float64) * 0.01 * inputs.square().mean() * len(inputs)
-    is_new, start = torch.isin(torch.arange(sum(head.branches)), torch.tensor(choices, dtype=torch.int64)), 0
-    for logits, new in zip(split(head.logits(features).double(), head.branches), is_new.split(list(head.branches))):
-        rows, start = start + new.nonzero().ravel(), start + len(new)
-        if new.any() and not new.all():
-            # A linear fit to the old choices' total keeps the chance even across states.
-            gaps = logits[:, ~new].logsumexp(1, keepdim=True) - logits[:, new]
-            fit = torch.linalg.solve(inputs.T @ inputs + ridge, inputs.T @ gaps)
-            surplus = (inputs @ fit - gaps).logsumexp(0) - math.log(len(inputs))
-            head.logits.weight[rows] += fit[:-1].T.float()
-            head.logits.bias[rows] += (fit[-1] - surplus + _log_odds(len(rows))).float()
+    for rows, logits, old_total in _new_choices(head, features, choices):
+        # A linear fit to the old choices' total keeps the chance even across states.
+        gaps = (old_total - logits).double()
+        fit = torch.linalg.solve(inputs.T @ inputs + ridge, inputs.T @ gaps)
+        surplus = (inputs @ fit - gaps).logsumexp(0) - math.log(len(inputs))
+        head.logits.weight[rows] += fit[:-1].T.float()
+        head.logits.bias[rows] += (fit[-1] - surplus + _log_odds(len(rows))).float()
+
+
+@torch.no_grad()
+def raise_unlikely_choices(head: BranchHead, features: Tensor, choices: list[int]) -> bool:
+    """Returns whether any had fallen below half of its starting chance."""
+    raised = False
+    for rows, logits, old_total in _new_choices(head, features, choices):
+        shortfall = _log_odds(len(rows)) - ((logits - old_total).logsumexp(0) - math.log(len(features)))
+        head.logits.bias[rows] += shortfall * (shortfall > math.log(2))
+        raised |= bool((shortfall > math.log(2)).any())
+    return raised
+
+
+def _new_choices(head: BranchHead, features: Tensor, choices: list[int]) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """For each branch that has some: their rows, their logits, and the log of the other choices' total."""
+    logits, new = head.logits(features), torch.tensor(choices, dtype=torch.int64)
+    for rows in torch.arange(sum(head.branches)).split(list(head.branches)):
+        is_new = torch.isin(rows, new)
+        if is_new.any() and not is_new.all():
+            yield rows[is_new], logits[:, rows[is_new]], logits[:, rows[~is_new]].logsumexp(1, keepdim=True)
 
 
 def _log_odds(new_choices: int) -> float:

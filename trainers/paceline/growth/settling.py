@@ -10,7 +10,7 @@ from torch import Tensor
 
 from paceline.algorithms.base import Algorithm
 from paceline.algorithms.experience import Experience, take
-from paceline.growth.actors import calibrate_new_choices
+from paceline.growth.actors import calibrate_new_choices, raise_unlikely_choices
 from paceline.growth.networks import grow_networks, networks_of
 from paceline.growth.plan import Blueprint, plan_growth
 from paceline.networks.layers import copy_to_cpu
@@ -27,6 +27,8 @@ class SettlingTasks:
     """Saved with a checkpoint, since a run can stop before they are done."""
 
     new_choices: list[int] = field(default_factory=list)
+    steps_to_explore: int = 0  # until then they stay likely enough to be tried, since their use may be rare
+    uncalibrated: bool = False
     check_normalizers: bool = False
     steps_to_measure: int = 0  # while `normalize` is new, the first layers make up for each change in its statistics
 
@@ -54,9 +56,12 @@ class Settling:
             return False
         observations = [torch.cat(parts) for parts in zip(*(each for each, _ in self.sample))]
         changed = tasks.check_normalizers and self._refit_normalizers(observations, behavior)
+        memory = torch.cat([memory for _, memory in self.sample])
         if tasks.new_choices:
-            self._calibrate(observations, torch.cat([memory for _, memory in self.sample]))
-        changed, tasks.new_choices, tasks.check_normalizers = changed or bool(tasks.new_choices), [], False
+            changed |= self._try_new_choices(observations, memory)
+        tasks.steps_to_explore = max(0, tasks.steps_to_explore - len(memory))
+        tasks.new_choices *= tasks.steps_to_explore > 0
+        tasks.uncalibrated = tasks.check_normalizers = False
         self.sample.clear()
         return changed
 
@@ -94,13 +99,17 @@ class Settling:
                 )
         return refitted
 
-    def _calibrate(self, observations: list[Tensor], memory: Tensor) -> None:
+    def _try_new_choices(self, observations: list[Tensor], memory: Tensor) -> bool:
         actor = copy_to_cpu(self.algorithm.actor)
         assert actor.discrete is not None
-        rows = torch.randperm(len(memory))[: 2 * SAMPLE_STEPS]
+        rows = torch.randperm(len(memory))[: 2 * SAMPLE_STEPS if self.tasks.uncalibrated else SAMPLE_STEPS // 4]
         features, _ = actor.body(take(observations, rows), memory=memory[rows])
-        calibrate_new_choices(actor.discrete, features, self.tasks.new_choices)
+        if self.tasks.uncalibrated:
+            calibrate_new_choices(actor.discrete, features, self.tasks.new_choices)
+        elif not raise_unlikely_choices(actor.discrete, features, self.tasks.new_choices):
+            return False
         self.algorithm.actor.load_state_dict(actor.state_dict())
+        return True
 
     def state_dict(self) -> dict[str, Any]:
         return asdict(self.tasks)

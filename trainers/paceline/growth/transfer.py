@@ -17,7 +17,7 @@ from paceline.growth.networks import Networks, grow_networks, inherit_normalizer
 from paceline.growth.plan import Blueprint, GrowthPlan, plan_growth
 from paceline.growth.saved import SavedBehavior
 from paceline.growth.sensors import NEW
-from paceline.growth.settling import MEASURING_STEPS, SettlingTasks
+from paceline.growth.settling import MEASURING_STEPS, SAMPLE_STEPS, SettlingTasks
 from paceline.networks.actor import Actor
 from paceline.networks.layers import copy_to_cpu
 from paceline.settings import BehaviorSettings, MovedSettings, PPOHyperparameters, SACHyperparameters
@@ -33,7 +33,10 @@ TITLES = {
     "cloning": "behavioral_cloning's optimizer",
     "steering": "target_kl's factor",
 }
-ADAPTABLE_COUNT = 10_000  # a normaliser from another run weighs as much as this many steps
+# A normaliser from another run weighs no more than the new run's steps. Any less, and the narrow range that a skilled
+# policy keeps to would stretch its inputs faster than it can follow.
+LEAST_COUNT, GREATEST_COUNT = 1000, 500_000
+EXPLORING_STEPS = 50_000
 
 
 class Transfer:
@@ -107,7 +110,7 @@ class Transfer:
         algorithm.actor.load_state_dict(carried["actor"])  # a fresh critic has a copy of its normalisers
         if not self.resumed:
             for normalizer in (each for group in algorithm.normalizers for each in group.by_sensor.values()):
-                normalizer.limit_count(ADAPTABLE_COUNT)
+                normalizer.limit_count(min(max(self.settings.max_steps, LEAST_COUNT), GREATEST_COUNT))
         listed = [name for name, own in state.items() if own != {} and not getattr(parts.get(name), "optional", False)]
         self.changes[:0] = self._describe(listed, carried)
 
@@ -117,7 +120,7 @@ class Transfer:
             return self.plan.game_is_unchanged
         if name == "cloning":
             return self.plan.is_identity
-        if name == "steering":
+        if name in ("steering", "warm_start"):
             return True
         is_network = isinstance(part, nn.Module) and name not in TITLES  # a plug-in's
         return self.whole or (is_network and self.same_algorithm and self.plan.game_is_unchanged)
@@ -153,13 +156,15 @@ class Transfer:
         if (before == "sac") != (now == "sac") and self.plan.old.spec.actions.continuous:
             yield Change("kept", f"continuous actions only roughly, since {before} and {now} bound them differently")
 
-    def settling_tasks(self, unfinished: SettlingTasks) -> SettlingTasks:
+    def settling_tasks(self, unfinished: SettlingTasks, steps_left: int) -> SettlingTasks:
         """`unfinished` are the checkpoint's own."""
         plan, normalize = self.plan, self.plan.new.network.normalize
         new = [at for at, old in enumerate(plan.actions.choices) if old == NEW or old in unfinished.new_choices]
         measuring = unfinished.steps_to_measure if plan.old.network.normalize else MEASURING_STEPS
         check = (unfinished.check_normalizers or not self.resumed) and normalize and not measuring
-        return SettlingTasks(new, check, measuring * normalize)
+        added = NEW in plan.actions.choices
+        exploring = max(SAMPLE_STEPS, min(EXPLORING_STEPS, steps_left // 3)) if added else unfinished.steps_to_explore
+        return SettlingTasks(new, exploring * bool(new), added or unfinished.uncalibrated, check, measuring * normalize)
 
     def opponent(self, weights: dict[str, Tensor], actor: Actor) -> dict[str, Tensor]:
         """A self-play snapshot's weights, for a network like `actor`."""

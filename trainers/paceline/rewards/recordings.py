@@ -16,10 +16,9 @@ def recorded_transitions(
     source: GAILSettings | CloningSettings, spec: BehaviorSpec, squashed: bool, device: torch.device
 ) -> tuple[Transitions, list[int]]:
     """The steps, and one past the last row of each episode."""
-    demos = load_demonstrations(source.demo_path, source.float_image_order)
-    if isinstance(source, GAILSettings) and not source.use_actions:  # any actions will do, even another agent's
-        demos = demos.with_blank_actions(spec.actions)
-    demos = demos.fitted_to(spec)
+    with_actions = not isinstance(source, GAILSettings) or source.use_actions
+    demos = load_demonstrations(source.demo_path, source.float_image_order, with_actions)
+    demos = (demos if with_actions else demos.with_blank_actions(spec.actions)).fitted_to(spec)
     # A player's controls can go past ±1, which no policy can send.
     continuous = demos.continuous.clip(-1, 1) * (1 if squashed else RAW_ACTION_SCALE)
     one_hots = [choices[:, None] == np.arange(size) for choices, size in zip(demos.discrete.T, spec.actions.branches)]

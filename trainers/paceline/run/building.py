@@ -72,7 +72,9 @@ def build(name: str, spec: BehaviorSpec, run: RunSettings, start: Start, folder:
     step = state["step"] if origin.resumed else 0
     if origin.resumed:
         torch.manual_seed(run.env_settings.seed + step)
-    tasks = transfer.settling_tasks(saved_tasks(state))
+    if not (origin.resumed and transfer.plan.game_is_unchanged):
+        algorithm.inherit(settings.max_steps - step)
+    tasks = transfer.settling_tasks(saved_tasks(state), settings.max_steps - step)
     return Built(algorithm, tasks, origin, step, self_play, transfer.plan.game_is_unchanged)
 
 
