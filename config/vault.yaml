@@ -21,3 +21,4 @@ behaviors:
     max_steps: 60000
     time_horizon: 32
     summary_freq: 6000
+    ignore_warnings: [no_reward]  # true, and the point of this config

@@ -1,9 +1,22 @@
 """What a behaviour observes and how it acts."""
 
+import math
+import re
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 import numpy as np
+
+_STACKED, _SIZED = re.compile(r"StackingSensor_size(\d{1,6})_"), re.compile(r"_size\d+$")
+
+
+def plain_name(name: str) -> str:
+    """A sensor's name without the sizes that Unity writes into it, as in `StackingSensor_size5_VectorSensor_size18`."""
+    return _SIZED.sub("", _STACKED.sub("", name))
+
+
+def stacked_frames(name: str) -> int:
+    return math.prod(map(int, _STACKED.findall(name)))
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,13 @@ DEFAULTS = {
     "stop": 10**9,
     "vanish": False,  # agents are replaced without ending their episodes
     "second_cue": False,  # the last observation; when it is 1, only choice 2 is right
-    "pay": "cue",  # or "farm", which pays for the wrong action, or a number
+    "scale": 1,  # multiplies every observation
+    "dead": None,  # the last observation is always this
+    "blind": False,  # the cue that is shown is not the one that pays
+    "cut": False,  # episodes end by the time limit
+    "gain": 1,  # multiplies the reward
+    "legal": None,  # only so many choices are allowed
+    "pay": "cue",  # "farm" pays for the wrong action, and "win" 1 or -1 at the end; or a number
 }
 
 
@@ -47,18 +53,31 @@ class Crowd:
     def act(self, actions):
         choice = actions.discrete[:, 0] if self.branches else actions.continuous[:, 0] > 0
         self.right = choice == np.where(self.second_cue & (self.seen[:, -1] > 0), 2, self.seen[:, 0] > 0)
+        if self.blind:
+            self.right = self.rng.random(self.agents) < 0.5
         self.age += 1
 
     def report(self):
         self.seen = self.rng.choice(np.float32([-1, 1]), (self.agents, self.size))
-        paid = {"cue": self.right, "farm": 1 - self.right}.get(self.pay, self.pay) * np.ones(self.agents)
+        if self.dead is not None:
+            self.seen[:, -1] = self.dead
+        last = self.age >= self.length
+        pays = {"cue": self.right, "farm": 1 - self.right, "win": (2.0 * self.right - 1) * last}
+        paid = pays.get(self.pay, self.pay) * np.ones(self.agents) * self.gain
         rows = [(self.ids, paid, self.age >= self.length)]
         if self.age >= self.length:
             self.reset()
             rows = [*rows[: not self.vanish], (self.ids, paid * 0, False)]
         ids, rewards = (np.concatenate([row[column] for row in rows]) for column in (0, 1))
-        done, seen = np.repeat([row[2] for row in rows], self.agents), np.tile(self.seen + self.shift, (len(rows), 1))
-        return Steps(self.name, self.team, self.spec, ids, [seen], rewards.astype(np.float32), done, done & False)
+        done, seen = (
+            np.repeat([row[2] for row in rows], self.agents),
+            np.tile(self.seen * self.scale + self.shift, (len(rows), 1)),
+        )
+        allowed = self.legal and np.tile(np.arange(self.branches[0]) < self.legal, (len(ids), 1))
+        rewards = rewards.astype(np.float32)
+        return Steps(
+            self.name, self.team, self.spec, ids, [seen.astype(np.float32)], rewards, done, done & self.cut, allowed
+        )
 
 
 class Cues(LocalEnv):
@@ -75,6 +94,8 @@ class Cues(LocalEnv):
         for crowd, answer in zip(self.playing, actions, strict=True):
             crowd.act(answer)
         self.statistics.append(Statistic("Game/Right", float(np.mean(self.playing[0].right))))
+        self.statistics.append(Statistic("Reward/Right", float(np.mean(self.playing[0].right))))
+        self.statistics.append(Statistic("Reward/Time", -0.25))
         self.requests += 1
         return self.report()
 

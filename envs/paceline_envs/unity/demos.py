@@ -11,7 +11,7 @@ import numpy as np
 
 from paceline_envs.env import Steps
 from paceline_envs.errors import PacelineError
-from paceline_envs.specs import ActionSpec, BehaviorSpec
+from paceline_envs.specs import ActionSpec, BehaviorSpec, plain_name, stacked_frames
 from paceline_envs.unity import limits
 from paceline_envs.unity.behaviors import StepsDecoder, read_action_spec
 from paceline_envs.unity.recordings import RECORDED_HERE, Recording, read_recording
@@ -51,6 +51,11 @@ class Demonstrations:
                 f"The demonstrations in {self.source} do not fit the behaviour. They have {self.spec.describe()}. "
                 f"The behaviour has {spec.describe()}. Record them again with the agent as it is now."
             )
+        if misreading := self._misreading(spec):
+            raise PacelineError(
+                f"The demonstrations in {self.source} have the behaviour's sizes, but {misreading}. Record them again "
+                "with the agent as it is now."
+            )
         if not len(self):
             raise PacelineError(f"The demonstrations in {self.source} hold no complete step. Record a longer one.")
 
@@ -64,6 +69,31 @@ class Demonstrations:
         discrete = np.zeros((len(self), len(actions.branches)), np.int64)
         spec = replace(self.spec, actions=actions)
         return replace(self, spec=spec, continuous=continuous, discrete=discrete, branches_known=True)
+
+    def doubts(self, behavior: str, spec: BehaviorSpec) -> list[str]:
+        """Signs that they are of another agent, which a change of name would explain as well."""
+        pairs = [(f"the behaviour '{self.behavior}', not '{behavior}'", self.behavior, behavior)]
+        for own, other in zip(self.spec.sensors, spec.sensors):
+            pairs.append(
+                (
+                    f"the sensor '{own.name}' where the game has '{other.name}'",
+                    plain_name(own.name),
+                    plain_name(other.name),
+                )
+            )
+        return [doubt for doubt, one, other in pairs if one not in other and other not in one]
+
+    def _misreading(self, spec: BehaviorSpec) -> str | None:
+        """How equal sizes still hold other values. Old recordings name no sensors."""
+        own, other = ([sensor.name for sensor in each.sensors] for each in (self.spec, spec))
+        if own != other and sorted(own) == sorted(other):
+            return (
+                f"their sensors are in the order {', '.join(own)}, and the behaviour's in the order {', '.join(other)}"
+            )
+        for one, two in zip(own, other):
+            if one and two and stacked_frames(one) != stacked_frames(two):
+                return f"their sensor '{one}' stacks another number of frames than the behaviour's '{two}'"
+        return None
 
     def _fits(self, spec: BehaviorSpec) -> bool:
         own, other = self.spec.actions, spec.actions
@@ -104,6 +134,12 @@ def load_demonstrations(
                 f"{part.source} has {part.spec.describe()}, but {parts[0].source} has {parts[0].spec.describe()}. "
                 "Keep only one behaviour's demonstrations in a folder."
             )
+        if misreading := part._misreading(spec):
+            raise PacelineError(
+                f"{part.source} differs from {parts[0].source}: {misreading}. Keep only one kind in a folder."
+            )
+        if doubts := part.doubts(parts[0].behavior, spec):
+            logger.warning("%s lies beside %s, but is of %s.", part.source, parts[0].source.name, doubts[0])
     observations = [np.concatenate(each) for each in zip(*(part._converted(spec).observations for part in parts))]
     columns: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS}
     return replace(parts[0], source=path, spec=spec, observations=observations, **columns)

@@ -4,6 +4,7 @@ A record holds an observation with the action and reward that led to it.
 """
 
 import io
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -16,7 +17,8 @@ from paceline_envs.unity import limits, messages
 from paceline_envs.unity.sensors import encode_observation
 
 RECORDED_HERE = "Recorded by Paceline"  # tells our reader that float images are channels first
-_HEADER_BYTES = 33
+_HEADER_BYTES, _MOST_OVERRUN = 33, 8
+_BRAIN_BYTES, _NAME_TAG = 4096, b"\x3a"
 
 
 class Recording(NamedTuple):
@@ -26,8 +28,10 @@ class Recording(NamedTuple):
 
 
 def read_recording(file: BinaryIO) -> Recording:
-    header = _read_delimited(io.BytesIO(file.read(_HEADER_BYTES)))
-    brain = _read_delimited(file)
+    header = _read_delimited(io.BytesIO(file.read(_HEADER_BYTES + _MOST_OVERRUN)))
+    end_of_header = 1 + len(header or b"")
+    file.seek(max(_HEADER_BYTES, end_of_header))
+    brain = _read_delimited(file) if end_of_header <= _HEADER_BYTES else _recover_brain(file)
     if header is None or brain is None:
         raise PacelineError("It is not a demonstration, or is cut short before its first record.")
     meta = messages.parse(messages.DemoMeta, header)
@@ -46,6 +50,25 @@ def read_recording(file: BinaryIO) -> Recording:
     if len(records) < meta.records:
         raise PacelineError(f"It is cut short: it should have {meta.records} records and has {len(records)}.")
     return Recording(meta, messages.parse(messages.Brain, brain), records)
+
+
+def _recover_brain(file: BinaryIO) -> bytes | None:
+    """Unity writes the header last, and with a long name and many steps it runs over the length of what follows.
+
+    The first record shows where that ended. What is left of it starts in its length, or in its first field.
+    """
+    start, rest = file.tell(), file.read(_BRAIN_BYTES)
+    for end in range(len(rest)):
+        file.seek(start + end)
+        with suppress(PacelineError):
+            record = _read_delimited(file) if rest[end : end + 5].count(b"\n") else None  # a record's first tag
+            if record and messages.parse(messages.DemoRecord, record).info.observations:
+                for brain in *(rest[skipped:end] for skipped in range(_MOST_OVERRUN)), _NAME_TAG + rest[:end]:
+                    with suppress(PacelineError):
+                        if messages.parse(messages.Brain, brain).name:
+                            file.seek(start + end)
+                            return brain
+    return None
 
 
 def _read_delimited(file: BinaryIO) -> bytes | None:

@@ -29,6 +29,7 @@ from paceline_envs.specs import ActionSpec, BehaviorSpec
 logger = logging.getLogger(__name__)
 
 UPDATES_PER_REPORT = 32  # and so per published policy
+DISCRETE_TARGET = 0.2  # of the entropy that an even choice has
 
 Batch = TypeVar("Batch")
 
@@ -61,12 +62,21 @@ class EntropyCoefficients(nn.Module):
     def __init__(self, actions: ActionSpec, initial: float) -> None:
         super().__init__()
         continuous, branches = bool(actions.continuous), actions.branches
-        targets = [-actions.continuous] * continuous + [0.2 * math.log(size) for size in branches]
+        targets = [-actions.continuous] * continuous + [DISCRETE_TARGET * math.log(size) for size in branches]
         self.logs = nn.Parameter(torch.full((len(targets),), math.log(initial)))
         self.register_buffer("targets", torch.tensor(targets, dtype=torch.float32), persistent=False)
         # Multiplying by these and summing gives the continuous part plus the mean over branches.
         shares = [1.0] * continuous + [1 / len(branches) for _ in branches]
         self.register_buffer("shares", torch.tensor(shares), persistent=False)
+        self.continuous, self.branches = continuous, branches
+
+    def reachable_targets(self, allowed: Tensor) -> Tensor:
+        """A branch's follows its legal choices. One that counted the masked ones could drive its weight up for ever."""
+        if not self.branches:
+            return self.targets
+        masks = zip(allowed.split(list(self.branches), 1), self.branches)
+        shares = [(mask.sum(1, keepdim=True).clamp(min=1) / size).log() for mask, size in masks]
+        return self.targets + DISCRETE_TARGET * concat([shares[0] * 0] * self.continuous + shares)
 
 
 class SAC(Algorithm):
@@ -166,7 +176,7 @@ class SAC(Algorithm):
         climbs = max(1, branches) * (2 if size and branches else 1)
         policy_loss = masked_mean(penalties.sum(1) - climbs * q1.mean(1), real)
 
-        shortfall = (log_probs + self.entropy.targets).detach()
+        shortfall = (log_probs + self.entropy.reachable_targets(batch.allowed)).detach()
         entropy_loss = -masked_mean((self.entropy.logs * shortfall * self.entropy.shares).sum(1), real)
         return [policy_loss, q1_loss + q2_loss + value_loss, entropy_loss], {
             "Losses/Policy Loss": policy_loss,

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from paceline.cli.env_flags import add_env_arguments, at_least
 from paceline.cli.eval import parameter, playing
+from paceline.cli.run_flags import RUN_HELP, add_run_argument
 from paceline.inference.scoring import STEP_LIMIT
 from paceline.studies.demonstrations import describe, record
 from paceline_envs.unity.demos import load_demonstrations
@@ -12,8 +13,8 @@ from paceline_envs.unity.demos import load_demonstrations
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", type=Path, help="a .demo file or a folder of them; with --record, the file to write")
+    add_run_argument(parser, "--record", help=f"record this as it plays: {RUN_HELP}")
     add = parser.add_argument_group("recording").add_argument
-    add("--record", type=Path, metavar="MODEL", help="record this run's folder or .onnx file as it plays")
     add("--episodes", type=at_least(1), default=20, help="how many to record (default: 20)")
     add("--deterministic", action="store_true", help="take the likeliest action instead of sampling")
     add("--best", action="store_true", help="play a run's best models instead of its latest")
@@ -26,5 +27,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     if arguments.record:
-        record(playing(arguments, arguments.record), arguments.path, arguments.force)
+        record(arguments.record, playing(arguments), arguments.path, arguments.force)
     print(describe(load_demonstrations(arguments.path, arguments.float_image_order)))

@@ -4,9 +4,11 @@ import argparse
 import logging
 from pathlib import Path
 
+from paceline.cli.run_flags import add_run_argument
 from paceline.settings.names import package_fault
 from paceline.storage.files import write_output
 from paceline.storage.folder import file_name
+from paceline.storage.naming import find_run
 from paceline_envs.errors import PacelineError
 
 logger = logging.getLogger(__name__)
@@ -18,8 +20,7 @@ UNKNOWN_PACKAGE = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", type=Path, help="a .pt checkpoint, a run's or a behavior's folder, or a run id")
-    parser.add_argument("--results-dir", type=Path, default=Path("results"), help="where run ids are looked up")
+    add_run_argument(parser, "source")
     parser.add_argument(
         "-o",
         "--output",
@@ -43,11 +44,8 @@ def package_version(text: str) -> str:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    source, output = arguments.source, arguments.output
-    if not source.exists():
-        source = arguments.results_dir / source
-    if not source.exists():
-        raise PacelineError(f"There is no checkpoint or run '{arguments.source}' here or in {arguments.results_dir}.")
+    named, output = find_run(arguments.source, arguments.results_dir), arguments.output
+    source = named.checkpoint() or named.behavior_folder or named.path
 
     from paceline.export.models import unity_model
     from paceline.storage.actors import saved_actors

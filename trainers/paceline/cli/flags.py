@@ -20,7 +20,7 @@ HIDDEN = ("load_model", "train_model")
 METAVARS = {
     "env_path": "GAME",
     "results_dir": "FOLDER",
-    "initialize_from": "RUN_ID",
+    "initialize_from": "RUN",
     "resume_from": "CHECKPOINT",
     "bind": "ADDRESS",
     "ray": "ADDRESS",

@@ -3,16 +3,27 @@
 import argparse
 from pathlib import Path
 
+from paceline.cli.run_flags import add_run_argument
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, help="an .onnx file, from any trainer")
+    add_run_argument(parser, "model")
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from paceline.studies.models import find_models
+
+    models = find_models(arguments.model, arguments.results_dir).models
+    return max([_inspect(model, behavior if len(models) > 1 else None) for behavior, model in models.items()])
+
+
+def _inspect(model: Path | bytes, behavior: str | None) -> int:
+    import onnx
+
     from paceline.export.inspection import inspect_model, read_model
 
-    found = inspect_model(read_model(arguments.model))
-    rows = {"Written by": found.producer, "Model version": found.version}
+    found = inspect_model(read_model(model) if isinstance(model, Path) else onnx.load_model_from_string(model))
+    rows: dict[str, object] = {"Behavior": behavior, "Written by": found.producer, "Model version": found.version}
     rows |= {f"Input {name}": list(shape) for name, shape in found.inputs.items()}
     rows |= {"Continuous actions": found.continuous, "Discrete branches": list(found.branches)}
     rows |= {"Memory size": found.memory_size, "Unity packages": None if found.faults else found.packages}

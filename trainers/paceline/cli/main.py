@@ -13,6 +13,7 @@ COMMANDS = {
     "learn": "Train the agents of a game.",
     "init": "Connect to a game and write a starting config for it.",
     "eval": "Play a run or a model, and print its mean score.",
+    "compare": "Say which of several models is better.",
     "export": "Make a Unity model from a checkpoint.",
     "inspect": "Say whether a model will load in Unity.",
     "report": "Plot and compare runs on one HTML page.",
@@ -73,14 +74,14 @@ def _run(command: str, program: str, argv: Sequence[str] | None) -> int:
         configure_logging(getattr(arguments, "debug", False))
         return module.run(arguments) or 0
     except PacelineError as error:
-        return _fail(str(error))
+        return _fail(str(error), command)
     except KeyboardInterrupt:
         # Training handles Ctrl-C itself and saves. Before it starts there is nothing to lose.
         return 0 if command == "learn" else 130
     except (ImportError, OSError) as error:
         if not _lacks_windows_library(error):
             raise
-        return _fail(f"{VISUAL_CPP} The loader said: {error}")
+        return _fail(f"{VISUAL_CPP} The loader said: {error}", command)
 
 
 def _lacks_windows_library(error: Exception) -> bool:
@@ -88,7 +89,7 @@ def _lacks_windows_library(error: Exception) -> bool:
     return getattr(error, "winerror", None) in (126, 1114) or "DLL load failed" in str(error)
 
 
-def _fail(message: str) -> int:
+def _fail(message: str, command: str) -> int:
     sys.stdout.flush()
     print(f"[ERROR] {message}", file=sys.stderr)
-    return 1
+    return 2 if command == "compare" else 1  # its 1 is a verdict

@@ -28,6 +28,7 @@ TABLES: dict[str, type] = {
     "`self_play`": behavior.SelfPlaySettings,
     "`behavioral_cloning`": behavior.CloningSettings,
     "`evaluation`": behavior.EvaluationSettings,
+    "`objective`": behavior.ObjectiveSettings,
     "`moved`": behavior.MovedSettings,
     "A parameter with a curriculum": parameters.ParameterSettings,
     "A lesson": parameters.Lesson,

@@ -1,7 +1,6 @@
 """Which of a checkpoint's sensors each of the game's is, and where its values have gone."""
 
 import math
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,21 +8,15 @@ from paceline.growth.changes import Change
 from paceline.settings.names import nearest
 from paceline.settings.values import to_indices
 from paceline_envs.errors import PacelineError
-from paceline_envs.specs import SensorSpec
+from paceline_envs.specs import SensorSpec, plain_name, stacked_frames
 
 NEW = -1
-STACKED, SIZED = re.compile(r"StackingSensor_size(\d{1,6})_"), re.compile(r"_size\d+$")
 UNITS = {"vector": "values", "image": "channels", "entities": "values per entity"}
 
 
 class SensorMatch(NamedTuple):
     old: int  # its index in the checkpoint
     values: list[int]  # for each value, channel or entity's value, the old one that it is, or NEW
-
-
-def plain_name(name: str) -> str:
-    """Unity writes sizes into names, as in `StackingSensor_size5_VectorSensor_size18`."""
-    return SIZED.sub("", STACKED.sub("", name))
 
 
 def match_sensors(
@@ -145,7 +138,7 @@ def _size(sensor: SensorSpec) -> int:
 
 
 def _frames(sensor: SensorSpec) -> int:
-    frames = math.prod(map(int, STACKED.findall(sensor.name)))
+    frames = stacked_frames(sensor.name)
     return frames if frames and _size(sensor) % frames == 0 else 1
 
 

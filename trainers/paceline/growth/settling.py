@@ -19,7 +19,6 @@ logger = logging.getLogger(__name__)
 
 SAMPLE_STEPS = 512
 MEASURING_STEPS = 10_000  # by then a new normaliser moves slowly enough for learning to follow
-MISFIT = 3.0  # the root mean square of a normalised value, which should be about 1
 
 
 @dataclass
@@ -87,7 +86,7 @@ class Settling:
         old, refitted = copy_to_cpu(self.algorithm.actor.body.normalizers), False
         old.load_state_dict(self.statistics)
         for index, before in old.by_sensor.items():
-            misfits = (before(observations[index]).square().mean(0) > MISFIT**2) & (before.count > 1)
+            misfits = before.misfits(observations[index])
             if misfits.any():
                 self.algorithm.actor.body.normalizers.by_sensor[index].forget(misfits, observations[index])
                 name, count, refitted = self.algorithm.spec.sensors[index].name, int(misfits.sum()), True

@@ -50,9 +50,12 @@ class Policy:
         sizes = {kind: tuple(int(size) for size in values.ravel()) for kind, values in zip(kinds, found)}
         self.actions = ActionSpec(sum(sizes.get("continuous", ())), sizes.get("discrete", ()))
 
+    def fits(self, spec: BehaviorSpec) -> bool:
+        return self.shapes == [sensor.shape for sensor in spec.sensors] and self.actions == spec.actions
+
     def check(self, behavior: str, spec: BehaviorSpec) -> None:
         """Raise unless the model has the behaviour's observations and actions."""
-        if self.shapes != [sensor.shape for sensor in spec.sensors] or self.actions != spec.actions:
+        if not self.fits(spec):
             raise PacelineError(
                 f"{self.name} does not fit the behaviour {behavior}. The game has {spec.describe()}. The model has "
                 f"observations {', '.join(str(list(shape)) for shape in self.shapes)}; {self.actions.continuous} "

@@ -1,116 +1,135 @@
 """Playing models in an environment, and scoring their episodes."""
 
 import math
-import statistics
+from array import array
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
-import numpy as np
-
+from paceline.inference.estimates import BATCHES, Estimate
 from paceline.inference.playback import Policy
+from paceline.inference.scorer import Score, Scorer
 from paceline_envs.adapters.common import idle_actions
-from paceline_envs.env import Actions, Env, Steps
+from paceline_envs.env import Actions, Aggregation, Env, Steps
 from paceline_envs.errors import PacelineError
+from paceline_envs.specs import BehaviorSpec
 
 STEP_LIMIT = 10_000  # decisions in one episode; many games have no time limit of their own
 PATIENCE = 5_000  # requests to wait for a behaviour that has no agents
+GLIMPSE = 30  # requests in which a game shows its behaviours and teams
 
 
-@dataclass
-class Score:
-    """One behaviour's episodes."""
+class Entrant(NamedTuple):
+    """A policy, the agents that it plays, and how many of their episodes to score."""
 
-    returns: list[float] = field(default_factory=list)  # the agent's own rewards
-    lengths: list[int] = field(default_factory=list)  # in decisions
-    group_returns: list[float] = field(default_factory=list)  # one per group's episode; empty without groups
-    cut: int = 0  # how many were scored at the step limit, before they ended
+    behavior: str
+    team: int | None  # None for every team
+    policy: Policy
+    episodes: int
+
+
+class GameStatistics:
+    """What the game sends through StatsRecorder while it is played."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, array[float]] = {}
+        self.times: dict[str, array[int]] = {}  # of those that are summed
+        self.requests = 0
+
+    def take_from(self, env: Env) -> None:
+        for name, value, aggregation in env.take_statistics():
+            if math.isfinite(value):
+                self.values.setdefault(name, array("d")).append(value)
+                if aggregation == Aggregation.SUM:
+                    self.times.setdefault(name, array("q")).append(self.requests)
+        self.requests += 1
+
+    def estimates(self, episodes: int) -> dict[str, Estimate]:
+        """Each one's mean, or for one that the game sums, its total per episode."""
+        found = {name: Estimate.of_series(values) for name, values in sorted(self.values.items())}
+        for name, times in self.times.items():
+            totals = [0.0] * min(BATCHES, self.requests)
+            for time, value in zip(times, self.values[name]):
+                totals[time * len(totals) // self.requests] += value * len(totals) / max(1, episodes)
+            found[name] = Estimate.of(totals)
+        return found
 
 
 def mean_and_margin(values: Sequence[float]) -> tuple[float, float | None]:
-    """The mean, and half the width of its 95% interval by Student's t (None for a single value)."""
-    mean, freedom = statistics.fmean(values), len(values) - 1
-    if not freedom:
-        return mean, None
-    series = sum(term / freedom**power for power, term in enumerate((1.95996, 2.37227, 2.8225, 2.55585, 1.58953)))
-    quantile = {1: 12.706, 2: 4.303}.get(freedom, series)  # the Cornish-Fisher series is poor below 3
-    return mean, quantile * float(np.std(values, ddof=1)) / math.sqrt(len(values))
+    """The mean, and half the width of its 95% interval (None for a single value)."""
+    estimate = Estimate.of(values)
+    return estimate.mean, estimate.margin()
 
 
-@dataclass
-class _OpenEpisode:
-    memory: np.ndarray
-    counts: bool
-    own: float = 0.0
-    shared: float = 0.0
-    length: int = 0
-    group: int = 0
+def look(env: Env, should_stop: Callable[[], bool] = lambda: False) -> dict[tuple[str, int], BehaviorSpec]:
+    """The behaviours and teams that play at the start."""
+    seen: dict[tuple[str, int], BehaviorSpec] = {}
+    env.reset()
+    requests = 0
+    while (requests < GLIMPSE or not seen) and not should_stop():
+        if (request := env.receive(0.5)) is not None:
+            seen |= {(steps.behavior, steps.team): steps.spec for steps in request}
+            env.send([idle_actions(steps) for steps in request])
+            requests += 1
+    return dict(sorted(seen.items()))
 
 
-class _Scorer:
-    """A policy and the agents that it plays.
+def play_entrants(
+    env: Env,
+    entrants: Sequence[Entrant],
+    step_limit: int = STEP_LIMIT,
+    on_step: Callable[[Steps, Actions], None] | None = None,
+    should_stop: Callable[[], bool] = lambda: False,
+    on_progress: Callable[[float], None] = lambda share: None,
+) -> tuple[list[Score], dict[str, Estimate]]:
+    """Reset `env`, and return each entrant's score and the game's statistics. It can be played again afterwards.
 
-    The episodes that count are the first to begin. Taking the first to end would favour short ones.
+    Agents follow the first entrant that covers them, or else stand idle. `on_step` sees each Steps that a scored
+    entrant answers, with the answer. `should_stop` ends play with fewer episodes.
     """
+    scorers = [Scorer(entrant.policy, entrant.episodes, step_limit) for entrant in entrants]
+    statistics, met, fresh = GameStatistics(), set(), True
+    env.reset()
+    while not should_stop():
+        if (request := env.receive(0.5)) is None:
+            continue
+        if fresh:  # these are of the play before the reset
+            env.take_statistics()
+        statistics.take_from(env)
+        actions, fresh = [], False
+        for steps in request:
+            met.add(f"{steps.behavior} (team {steps.team})")
+            covering = (
+                s for s, e in zip(scorers, entrants) if e.behavior == steps.behavior and e.team in (None, steps.team)
+            )
+            scorer = next(covering, None)
+            actions.append(scorer.answer(steps) if scorer else idle_actions(steps))
+            if on_step and scorer and scorer.wanted:
+                on_step(steps, actions[-1])
+        on_progress(sum(len(each.score.returns) for each in scorers) / max(1, sum(each.wanted for each in scorers)))
+        waiting = [(scorer, entrant) for scorer, entrant in zip(scorers, entrants) if not scorer.finished]
+        if not waiting:
+            break
+        for scorer, (behavior, team, *_) in waiting:
+            scorer.absent_for += 1
+            if scorer.absent_for > PATIENCE:
+                wanted = behavior if team is None else f"{behavior} (team {team})"
+                raise PacelineError(f"No agent of {wanted} is playing. The game has had: {', '.join(sorted(met))}.")
+        if all(scorer.is_stuck for scorer, _ in waiting):
+            env.reset()
+            for scorer in scorers:
+                scorer.forget()
+        else:
+            env.send(actions)
+    scores = [scorer.score for scorer in scorers]
+    return scores, statistics.estimates(max(scores[0].ended, len(scores[0].returns)))
 
-    def __init__(self, policy: Policy, wanted: int, step_limit: int) -> None:
-        self.policy, self.wanted, self.step_limit = policy, wanted, step_limit
-        self.open: dict[int, _OpenEpisode] = {}
-        self.begun = self.absent_for = 0
-        self.score = Score()
-        self.shared_by_agent: list[float] = []
 
-    @property
-    def finished(self) -> bool:
-        return len(self.score.returns) >= self.wanted
-
-    def answer(self, steps: Steps) -> Actions:
-        self.policy.check(steps.behavior, steps.spec)
-        self.absent_for = 0
-        deciding = []
-        for row, agent in enumerate(steps.ids.tolist()):
-            if agent in self.open:
-                self.open[agent].length += 1
-            elif steps.done[row]:
-                continue
-            else:
-                self.open[agent] = _OpenEpisode(np.zeros(self.policy.memory_size, np.float32), self.begun < self.wanted)
-                self.begun += 1
-            episode = self.open[agent]
-            episode.own += float(steps.rewards[row])
-            episode.shared += 0 if steps.group_rewards is None else float(steps.group_rewards[row])
-            episode.group = episode.group or (0 if steps.group_ids is None else int(steps.group_ids[row]))
-            if steps.done[row]:
-                self.record(self.open.pop(agent), cut=False)
-            else:
-                deciding.append(episode)
-                if episode.length >= self.step_limit:
-                    self.record(episode, cut=True)
-        if not deciding:
-            return idle_actions(steps)
-        rows = ~steps.done
-        decision = self.policy.act(
-            [values[rows] for values in steps.observations],
-            None if steps.allowed is None else steps.allowed[rows],
-            np.array([episode.memory for episode in deciding]),
-        )
-        for episode, memory in zip(deciding, decision.memory):
-            episode.memory = memory
-        return Actions(decision.continuous, decision.discrete)
-
-    def record(self, episode: _OpenEpisode, cut: bool) -> None:
-        if not episode.counts:
-            return
-        episode.counts = False
-        self.score.returns.append(episode.own)
-        self.score.lengths.append(episode.length)
-        self.score.cut += cut
-        if episode.group:
-            self.shared_by_agent.append(episode.shared)
-            # Only the last member to leave has seen all that the group earned.
-            if cut or all(mate.group != episode.group for mate in self.open.values()):
-                self.score.group_returns.append(episode.shared)
-        if self.finished and not self.score.group_returns:  # a group that is always refilled has no last member
-            self.score.group_returns = self.shared_by_agent
+def entrants_for(
+    policies: Mapping[str, Policy], episodes: int, team: int | None = None, others: Mapping[str, Policy] | None = None
+) -> list[Entrant]:
+    """With `team`, only that team is theirs. The remaining agents follow `others`, by behaviour."""
+    scored = [Entrant(name, team, policy, episodes) for name, policy in policies.items()]
+    return scored + [Entrant(name, None, policy, 0) for name, policy in (others or {}).items()]
 
 
 def play(
@@ -124,32 +143,6 @@ def play(
     on_step: Callable[[Steps, Actions], None] | None = None,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> dict[str, Score]:
-    """Reset `env` and score `episodes` episodes of each behaviour in `policies`. It can be played again afterwards.
-
-    With `team`, only that team is theirs. The remaining agents follow `others`, by behaviour, or else stand idle.
-    `on_step` sees each Steps that `policies` answer, with the answer. `should_stop` ends play with fewer episodes.
-    """
-    scored = {name: _Scorer(policy, episodes, step_limit) for name, policy in policies.items()}
-    unscored = {name: _Scorer(policy, 0, step_limit) for name, policy in (others or {}).items()}
-    met: set[str] = set()
-    env.reset()
-    while not should_stop():
-        if (request := env.receive(0.5)) is None:
-            continue
-        actions = []
-        for steps in request:
-            met.add(f"{steps.behavior} (team {steps.team})")
-            is_scored = steps.behavior in scored and team in (None, steps.team)
-            scorer = (scored if is_scored else unscored).get(steps.behavior)
-            actions.append(scorer.answer(steps) if scorer else idle_actions(steps))
-            if on_step and is_scored:
-                on_step(steps, actions[-1])
-        if all(scorer.finished for scorer in scored.values()):
-            break
-        for name, scorer in scored.items():
-            scorer.absent_for += 1
-            if scorer.absent_for > PATIENCE and not scorer.finished:
-                wanted = name if team is None else f"{name} (team {team})"
-                raise PacelineError(f"No agent of {wanted} is playing. The game has had: {', '.join(sorted(met))}.")
-        env.send(actions)
-    return {name: scorer.score for name, scorer in scored.items()}
+    """The score of each behaviour in `policies`."""
+    scores, _ = play_entrants(env, entrants_for(policies, episodes, team, others), step_limit, on_step, should_stop)
+    return dict(zip(policies, scores))

@@ -8,6 +8,7 @@ from typing import Any
 from paceline.monitoring import tags
 from paceline.monitoring.logs import FOR_THE_LOG_FILE
 from paceline.monitoring.statistics import StatsPropertyType, Summary
+from paceline.settings import BehaviorSettings
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +39,10 @@ def headline(settings: Mapping[str, Any]) -> str:
 class ConsoleWriter:
     def __init__(self) -> None:
         self._started = time.monotonic()
+        self._objectives: dict[str, str | None] = {}
+
+    def on_start(self, behavior: str, settings: BehaviorSettings, step: int) -> None:
+        self._objectives[behavior] = settings.objective.statistic if settings.objective else None
 
     def add_property(self, behavior: str, kind: StatsPropertyType, value: Any) -> None:
         if kind == StatsPropertyType.HYPERPARAMETERS:
@@ -56,5 +61,7 @@ class ConsoleWriter:
         state = "Training" if training else "Not Training"
         if reward and tags.RATING in summaries:
             state += f". ELO: {summaries[tags.RATING].mean:.3f}"
+        if (objective := self._objectives.get(behavior)) and objective in summaries:
+            state += f". {objective}: {summaries[objective].aggregated_value:.3f}"
         elapsed = time.monotonic() - self._started
         logger.info("%s. Step: %d. Time Elapsed: %.3f s. %s. %s.", behavior, step, elapsed, outcome, state)

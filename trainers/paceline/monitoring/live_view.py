@@ -4,7 +4,7 @@ import math
 import sys
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
 import numpy as np
@@ -15,7 +15,9 @@ from rich.table import Table
 from rich.text import Text
 
 from paceline.monitoring import tags
+from paceline.monitoring.statistics import Summary
 from paceline.settings import BehaviorSettings, RunSettings
+from paceline_envs.env import Aggregation
 
 REDRAW_S = 1.0
 RATE_WINDOW = 60  # redraws; long enough to span the pauses for updates
@@ -26,10 +28,10 @@ BLOCKS, ASCII_BLOCKS = "▁▂▃▄▅▆▇█", "_.-=+*#@"
 class Trend:
     """Mean returns over the whole run in a bounded number of equal spans of steps, which widen as it goes."""
 
-    def __init__(self) -> None:
+    def __init__(self, recent: int = 100) -> None:
         self._spans: dict[int, np.ndarray] = {}  # sum and count, by step // width
         self._width = 1
-        self._recent: deque[float] = deque(maxlen=100)
+        self._recent: deque[float] = deque(maxlen=recent)
 
     def add(self, returns: np.ndarray, step: int) -> None:
         returns = returns[np.isfinite(returns)]
@@ -59,11 +61,12 @@ def sparkline(values: Sequence[float], blocks: str = BLOCKS) -> str:
 class BehaviorStatus:
     """What is shown of one behaviour."""
 
-    def __init__(self, max_steps: int | None, step: int) -> None:
+    def __init__(self, max_steps: int | None, step: int, objective: str | None = None) -> None:
         self.max_steps = max_steps  # None in inference, which runs until stopped
-        self.step = step
+        self.step, self.objective = step, objective
         self.marks: deque[tuple[float, int]] = deque(maxlen=RATE_WINDOW)  # time and step
         self.trends = {tags.REWARD: Trend()}
+        self.is_summed = False  # the objective's samples are counts, so only a summary's total means anything
         self.notes: dict[str, str] = {}
 
     def pace(self) -> str:
@@ -93,13 +96,14 @@ class LiveView:
 
     def on_start(self, behavior: str, settings: BehaviorSettings, step: int) -> None:
         inference = self._settings.checkpoint_settings.inference
-        self._statuses[behavior] = BehaviorStatus(None if inference else settings.max_steps, step)
+        objective = settings.objective.statistic if settings.objective else None
+        self._statuses[behavior] = BehaviorStatus(None if inference else settings.max_steps, step, objective)
 
     def on_samples(self, behavior: str, tag: str, values: np.ndarray) -> None:
         status = self._statuses.get(behavior)
         if status is None:
             return
-        if tag in (tags.REWARD, tags.GROUP_REWARD):
+        if tag in (tags.REWARD, tags.GROUP_REWARD) or (tag == status.objective and not status.is_summed):
             status.trends.setdefault(tag, Trend()).add(values, status.step)
         elif tag == tags.RATING:
             status.notes[tag] = f"ELO {values[-1]:.0f}"
@@ -109,6 +113,14 @@ class LiveView:
             lessons = parameter.curriculum if parameter else []
             if len(lessons) > 1 and 0 <= number < len(lessons):
                 status.notes[tag] = f"{name}: {lessons[int(number)].name} ({number + 1:.0f}/{len(lessons)})"
+
+    def write_stats(self, behavior: str, summaries: Mapping[str, Summary], step: int) -> None:
+        status = self._statuses.get(behavior)
+        summary = summaries.get(status.objective or "") if status else None
+        if status and status.objective and summary and summary.aggregation_method == Aggregation.SUM:
+            if not status.is_summed:
+                status.is_summed, status.trends[status.objective] = True, Trend(recent=1)
+            status.trends[status.objective].add(np.array([summary.sum]), step)
 
     def on_progress(self, behavior: str, step: int) -> None:
         if behavior in self._statuses:
@@ -143,7 +155,8 @@ class LiveView:
             pace.add_row(*bar, Text(status.pace()))
             grid.add_row(Text(behavior, "bold cyan"), pace)
             for tag, trend in status.trends.items():
-                grid.add_row(Text("  reward" if tag == tags.REWARD else "  group", "dim"), trend.show(blocks))
+                label = {tags.REWARD: "reward", tags.GROUP_REWARD: "group"}.get(tag, tag)
+                grid.add_row(Text(f"  {label}", "dim"), trend.show(blocks))
             if status.notes:
                 grid.add_row("", Text("  ".join(status.notes.values())))
         return Group(Text(), grid)

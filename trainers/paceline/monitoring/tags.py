@@ -10,3 +10,15 @@ ENTROPY = "Policy/Entropy"
 RATING = "Self-play/ELO"
 IS_TRAINING = "Is Training"
 STEP = "Step"
+EXPLAINED_VARIANCE = "Policy/Explained Variance"
+ENTROPY_WEIGHTS = ("Policy/Continuous Entropy Coeff", "Policy/Discrete Entropy Coeff")
+
+OWN_GROUPS = ("Environment/", "Evaluation/", "Losses/", "Performance/", "Policy/", "Self-play/")
+
+# These are measured for the warning signs, and are not written to TensorBoard.
+LARGEST_REWARD = "Checks/Largest reward of a step"
+CUT_OFF = "Checks/Share of episodes cut off by Max Step"
+LONGEST_OPEN = "Checks/Decisions in the longest unfinished episode"
+AT_BOUND_PREFIX = "Checks/Share of steps at a bound, continuous action "
+DECIDED = "Checks/Share of games with a winner"
+TEAMS = "Checks/Teams"

@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 from importlib.metadata import entry_points
+from pathlib import Path
 
 from paceline.monitoring.console import ConsoleWriter
 from paceline.monitoring.events import TensorBoardWriter
@@ -17,7 +18,13 @@ PLUGIN_GROUP = "paceline.stats_writers"
 
 
 def default_writers(settings: RunSettings, folder: RunFolder, timers: Timers | None = None) -> list[object]:
-    writers: list[object] = [ConsoleWriter(), TensorBoardWriter(folder.behavior_folder)]
+    def curves_folder(behavior: str) -> Path:
+        """Watching a run must not add to the curves of its training."""
+        own = folder.behavior_folder(behavior)
+        is_watched = settings.checkpoint_settings.inference and any(own.glob("*.pt"))
+        return folder.logs / "inference" / own.name if is_watched else own
+
+    writers: list[object] = [ConsoleWriter(), TensorBoardWriter(curves_folder)]
     if timers is not None:
         writers.append(timers)
     if _can_redraw():

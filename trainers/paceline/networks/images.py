@@ -123,12 +123,19 @@ def _scaled(weight: Tensor, scale: float) -> Tensor:
     return weight if scale == 1.0 else weight * scale
 
 
+class ImageTooSmall(PacelineError):
+    def of_signal(self, name: str) -> PacelineError:
+        """A reward signal's network has settings of its own."""
+        own = f"reward_signals.{name}.network_settings, since {name} has a network of its own"
+        return PacelineError(str(self).replace(" in network_settings", f" in {own}"))
+
+
 def _check_size(sensor: SensorSpec, kind: str) -> None:
     _, height, width = sensor.shape
     least = LEAST_IMAGE_SIDES[kind]
     if min(height, width) < least:
         fitting = fitting_encoder(min(height, width))
-        raise PacelineError(
+        raise ImageTooSmall(
             f"The image of sensor '{sensor.name}' is {width}x{height}, but vis_encode_type '{kind}' needs at least "
             f"{least}x{least}. Set vis_encode_type to '{fitting}' in network_settings, or enlarge the image."
         )

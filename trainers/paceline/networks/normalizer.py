@@ -9,6 +9,7 @@ from paceline.networks.graph import Graph
 from paceline_envs.specs import SensorSpec
 
 LIMIT = 5.0
+MISFIT, SLIVER = 3.0, 0.02  # a normalised value's root mean square and its deviation should both be about 1
 
 
 class Normalizer(nn.Module):
@@ -43,6 +44,14 @@ class Normalizer(nn.Module):
         self.mean += shift
         self.squares += deviations.square_().sum(0) - shift * total
         self.derive()
+
+    def misfits(self, rows: Tensor) -> Tensor:
+        """Which values these rows hold far outside the known range, or squeeze into a sliver of it."""
+        outside = self(rows).square().mean(0) > MISFIT**2
+        spread = rows.std(0) * self.scale
+        # The first, made-up row of zeros widens the range of a value that lies far from zero.
+        is_measured = 1 / self.scale > 3 * self.center.abs() / self.count.sqrt()
+        return (outside | ((spread > 0) & (spread < SLIVER) & is_measured)) & (self.count > 1)
 
     def forget(self, which: Tensor, rows: Tensor) -> None:
         """Start these values' statistics again, from these rows alone."""

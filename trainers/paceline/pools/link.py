@@ -1,14 +1,26 @@
 """Messages over a pair of pipes. Threads do the reading and writing, so neither side ever blocks on the other."""
 
 import contextlib
+import os
 import pickle
 import queue
 import threading
 from collections.abc import Callable
 from typing import IO, Any
 
+from paceline_envs.console import escape_unprintable
+
 # Messages follow this line. What comes before it is whatever a site hook or a library printed as Python started.
 GREETING = b"paceline link\n"
+
+
+def own_pipes() -> tuple[IO[bytes], IO[bytes]]:
+    """Moves standard input and output aside, so that an environment that prints or reads cannot disturb them."""
+    incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    escape_unprintable()
+    return incoming, outgoing
 
 
 class Link:

@@ -7,8 +7,11 @@ import queue
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
+from paceline.inference.evaluation_job import EvaluationJob, EvaluationResult
+from paceline.pools.evaluation_process import await_evaluation
 from paceline.pools.link import Link
 from paceline.pools.pool import CLOSING_SECONDS, WorkerLost, WorkerMessage
 from paceline.rollout.messages import LogLine, WorkerCommand, WorkerExit, WorkerReport, WorkerSettings
@@ -64,6 +67,9 @@ class ProcessPool:
 
     def send(self, index: int, command: WorkerCommand) -> None:
         self.workers[index][1].send(command)
+
+    def run_evaluation(self, job: EvaluationJob, should_stop: Callable[[], bool]) -> EvaluationResult | None:
+        return await_evaluation(spawn("paceline.pools.evaluation_process"), job, should_stop)
 
     def close(self) -> None:
         for _, link in self.workers.values():

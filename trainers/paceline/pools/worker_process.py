@@ -9,10 +9,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from paceline.pools.link import Link
+from paceline.pools.link import Link, own_pipes
 from paceline.rollout.messages import LogLine, WorkerCommand, WorkerExit, WorkerReport, WorkerSettings
 from paceline.rollout.worker import Worker
-from paceline_envs.console import escape_unprintable
 
 GRACE_SECONDS = 5.0  # for the game to close, once the learner has hung up
 HEARTBEAT_SECONDS = 1.0
@@ -47,11 +46,7 @@ def main() -> None:
     # A service manager signals every process at once. The learner saves first, and then hangs up.
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, lambda *_: None)
-    # Move the pipes aside, so that an environment that prints or reads cannot disturb them.
-    incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    escape_unprintable()
+    incoming, outgoing = own_pipes()
     worker: Worker | None = None
     planned = threading.Event()
 

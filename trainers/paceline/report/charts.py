@@ -29,11 +29,12 @@ def chart(title: str, lines: Sequence[Line], unit: str = "steps", width: int = 3
     if not curves:
         return ""
     everything = np.concatenate(list(curves.values()))
-    x_high = float(everything[:, 0].max()) or 1.0
+    x_low, x_high = min(0.0, float(everything[:, 0].min())), float(everything[:, 0].max())
+    x_high = x_high if x_high > x_low else x_low + 1.0
     y_ticks = _ticks(float(everything[:, 1].min()), float(everything[:, 1].max()))
 
     def across(x: float) -> float:
-        return round(LEFT + x / x_high * (width - LEFT - RIGHT), 1)
+        return round(LEFT + (x - x_low) / (x_high - x_low) * (width - LEFT - RIGHT), 1)
 
     def down(y: float) -> float:
         return round(TOP + (y_ticks[-1] - y) / (y_ticks[-1] - y_ticks[0]) * (HEIGHT - TOP - BOTTOM), 1)
@@ -42,8 +43,8 @@ def chart(title: str, lines: Sequence[Line], unit: str = "steps", width: int = 3
     for tick in y_ticks:
         parts.append(f'<path class="rule" d="M{LEFT} {down(tick)}H{width - RIGHT}"/>')
         parts.append(f'<text x="{LEFT - 8}" y="{down(tick) + 4}" text-anchor="end">{short(tick)}</text>')
-    for tick in _ticks(0, x_high):
-        if tick <= x_high:
+    for tick in _ticks(x_low, x_high):
+        if x_low <= tick <= x_high:
             parts.append(f'<text x="{across(tick)}" y="{HEIGHT - 6}" text-anchor="middle">{short(tick)}</text>')
     for run, points in curves.items():
         placed = [(across(x), down(y)) for x, y in points.tolist()]
@@ -54,7 +55,7 @@ def chart(title: str, lines: Sequence[Line], unit: str = "steps", width: int = 3
             f'<circle cx="{placed[-1][0]}" cy="{placed[-1][1]}" r="3"/></g>'
         )
     return (
-        f'<figure data-unit="{unit}"><figcaption>{escape(title)} <small>by {unit}</small></figcaption>'
+        f'<figure data-unit="{escape(unit)}"><figcaption>{escape(title)} <small>by {escape(unit)}</small></figcaption>'
         f'<svg viewBox="0 0 {width} {HEIGHT}" role="img" aria-label="{escape(title)}">{"".join(parts)}</svg></figure>'
     )
 

@@ -1,18 +1,18 @@
 """Lays out the report. Every name and value from a run is escaped where it enters the page."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from html import escape
-from importlib.resources import files
 from typing import Any
 
-from paceline import __version__
 from paceline.monitoring import tags
 from paceline.monitoring.curves import Curves
-from paceline.monitoring.signs import finite_values, score_tag, warning_signs
+from paceline.monitoring.signs.evidence import WarningSign, finite_values, objective_of, score_tag
 from paceline.report.charts import Line, chart, run_class, short
+from paceline.report.frame import html_page, html_table
 from paceline.report.runs import RunRecord
+from paceline.report.terms import term_shares
 
 GROUP_ORDER = ("Environment", "Evaluation", "Self-play", "Policy", "Losses")
 # Behaviours have tables of their own, and the rest say only where a run is kept.
@@ -21,8 +21,7 @@ ABSENT = "–"
 
 
 def render_page(runs: Sequence[RunRecord]) -> str:
-    assets = files("paceline.report")
-    title = escape(runs[0].name if len(runs) == 1 else f"{len(runs)} runs compared")
+    title = runs[0].name if len(runs) == 1 else f"{len(runs)} runs compared"
     behaviors = dict.fromkeys(behavior for run in runs for behavior in run.behaviors)
     legend = "".join(
         f'<label {run_class(index)}><input type="checkbox" checked>{escape(run.name)}</label>'
@@ -32,14 +31,10 @@ def render_page(runs: Sequence[RunRecord]) -> str:
         index: {key: value for key, value in _flatten(run.settings) if not key.startswith(NOT_COMPARED)}
         for index, run in enumerate(runs)
     }
-    return f"""<!doctype html>
-<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{title} · Paceline</title><style>{assets.joinpath("page.css").read_text("utf-8")}</style></head>
-<body><header><p>Paceline {__version__} report</p><h1>{title}</h1></header><nav>{legend}</nav><main>
-{"".join(_behavior_section(behavior, runs) for behavior in behaviors)}
-<section><h2>Environment and engine</h2>{_settings(shared, runs)}</section>
-</main><div id="readings" hidden></div><script>{assets.joinpath("page.js").read_text("utf-8")}</script></body></html>
-"""
+    body = "".join(_behavior_section(behavior, runs) for behavior in behaviors)
+    return html_page(
+        title, legend, f"{body}<section><h2>Environment and engine</h2>{_settings(shared, runs)}</section>"
+    )
 
 
 def _behavior_section(behavior: str, runs: Sequence[RunRecord]) -> str:
@@ -47,25 +42,48 @@ def _behavior_section(behavior: str, runs: Sequence[RunRecord]) -> str:
     settings = {index: runs[index].behavior_settings(behavior) for index in curves}
     score = tags.GROUP_REWARD if tags.GROUP_REWARD in map(score_tag, curves.values()) else tags.REWARD
     noun = "group reward" if score == tags.GROUP_REWARD else "reward"
-    results = _table(
-        ["Run", "Trainer", "Steps", "Time", "Steps per second", f"Last {noun}", f"Best {noun}"],
-        [
-            [_name(index, runs), escape(str(settings[index].get("trainer_type", ABSENT))), *_results(own, score)]
-            for index, own in curves.items()
-        ],
-    )
-    signs = "".join(
-        f"<li><strong>{escape(sign.title)}</strong> {_name(index, runs)}<p>{escape(sign.advice)}</p></li>"
-        for index, own in curves.items()
-        for sign in warning_signs(own, settings[index])
-    )
+    results = _results_table(runs, curves, settings, score, noun)
+    signs = "".join(_sign(index, runs, *found) for index in curves for found in runs[index].signs(behavior))
     signs = f'<ul class="signs">{signs}</ul>' if signs else '<p class="clear">No warning signs.</p>'
     title = f"Mean {noun}"
     lead = chart(title, _lines(curves, score), width=580) + _chart_by_time(title, curves, score)
+    objectives = dict.fromkeys(filter(None, (objective_of(block)[0] for block in settings.values())))
+    lead += "".join(chart(f"Objective: {name}", _lines(curves, name), width=580) for name in objectives)
+    lead += "".join(term_shares(runs[index].name, own, settings[index]) for index, own in curves.items())
     flat = {index: dict(_flatten(block)) for index, block in settings.items()}
     return (
         f'<section><h2>{escape(behavior)}</h2>{results}{signs}<div class="charts lead">{lead}</div>'
         f"{_settings(flat, runs)}{''.join(_chart_groups(curves, score))}</section>"
+    )
+
+
+def _results_table(
+    runs: Sequence[RunRecord], curves: Mapping[int, Curves], settings: Mapping[int, Any], score: str, noun: str
+) -> str:
+    head = ["Run", "Trainer", "Steps", "Time", "Steps per second", f"Last {noun}", f"Best {noun}"]
+    rows = {
+        index: [_name(index, runs), escape(str(settings[index].get("trainer_type", ABSENT))), *_results(own, score)]
+        for index, own in curves.items()
+    }
+    extras = {tags.RATING: 1} | {tag: sign for tag, sign in map(objective_of, settings.values()) if tag}
+    for tag, sign in extras.items():
+        if any(tag in own for own in curves.values()):
+            title = "rating" if tag == tags.RATING else escape(tag)
+            head += [f"Last {title}", f"Best {title}"]
+            for index, own in curves.items():
+                values = finite_values(own, tag)
+                rows[index] += (
+                    (short(values[-1]), short(sign * (sign * values).max())) if len(values) else (ABSENT,) * 2
+                )
+    return html_table(head, rows.values())
+
+
+def _sign(index: int, runs: Sequence[RunRecord], step: int | None, sign: WarningSign) -> str:
+    when = "" if step is None else f"<span>at step {step:,}</span>"
+    pictures = "".join(chart(each.title, [Line(index, each.x, each.y)], each.unit) for each in sign.pictures[:3])
+    return (
+        f"<li><strong>{escape(sign.title)}</strong> {_name(index, runs)}{when}<p>{escape(sign.advice)}</p>"
+        f'<div class="charts">{pictures}</div></li>'
     )
 
 
@@ -119,11 +137,11 @@ def _settings(settings: Mapping[int, dict[str, str]], runs: Sequence[RunRecord])
             same.append([escape(key), values[0]])
     html = ""
     if differing:
-        table = _table(["Setting", *(_name(index, runs) for index in settings)], differing)
+        table = html_table(["Setting", *(_name(index, runs) for index in settings)], differing)
         html += f"<details open><summary>Settings that differ</summary>{table}</details>"
     if same:
         heading = "Settings in common" if len(settings) > 1 else "Settings"
-        html += f"<details><summary>{heading}</summary>{_table(['Setting', 'Value'], same)}</details>"
+        html += f"<details><summary>{heading}</summary>{html_table(['Setting', 'Value'], same)}</details>"
     return html or "<p>No settings were saved.</p>"
 
 
@@ -142,9 +160,3 @@ def _flatten(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
 
 def _name(index: int, runs: Sequence[RunRecord]) -> str:
     return f"<span {run_class(index)}>{escape(runs[index].name)}</span>"
-
-
-def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """The cells are HTML."""
-    body = "".join(f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in rows)
-    return f'<div class="table"><table><tr><th>{"</th><th>".join(head)}</th></tr>{body}</table></div>'

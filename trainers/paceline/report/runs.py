@@ -2,12 +2,25 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from paceline.monitoring.curves import EVENT_FILES, Curves, read_curves
-from paceline.storage.folder import CONFIGURATION, file_name, read_configuration
+from paceline.monitoring.signs import warning_signs
+from paceline.monitoring.signs.evidence import Evidence, WarningSign
+from paceline.monitoring.watch import WarningLog
+from paceline.storage.folder import (
+    CONFIGURATION,
+    LOGS,
+    WARNINGS,
+    file_name,
+    numbered_files,
+    read_configuration,
+    step_in_name,
+)
+from paceline.storage.naming import find_run
 from paceline_envs.errors import PacelineError
 
 logger = logging.getLogger(__name__)
@@ -18,6 +31,19 @@ class RunRecord:
     name: str
     settings: dict[str, Any]
     behaviors: dict[str, Curves]
+    folder: Path
+
+    def signs(self, behavior: str) -> list[tuple[int | None, WarningSign]]:
+        """Those that the run gave, with their steps, and then any more that its curves show."""
+        logged = WarningLog(self.folder / LOGS / WARNINGS).read()
+        given = next((each for name, each in logged.items() if file_name(name) == behavior), {})
+        settings, start = self.behavior_settings(behavior), self.settings.get("checkpoint_settings")
+        flags = start if isinstance(start, dict) else {}
+        from_scratch = not (settings.get("init_path") or flags.get("initialize_from"))
+        kept = [*map(step_in_name, numbered_files(self.folder / behavior, "pt"))]
+        skipped = {*given, *["constant_reward"] * ("no_reward" in given)}
+        found = warning_signs(Evidence(self.behaviors[behavior], settings, from_scratch, kept), frozenset(skipped))
+        return [*given.values(), *((None, sign) for _, sign in found)]
 
     def behavior_settings(self, behavior: str) -> dict[str, Any]:
         listed = self.settings.get("behaviors")
@@ -34,6 +60,7 @@ def read_runs(sources: Sequence[str], results_dir: Path) -> list[RunRecord]:
             _short_name(folder, folders),
             _read_settings(folder / CONFIGURATION),
             {path.name: read_curves(path) for path in sorted({file.parent for file in _event_files(folder)})},
+            folder,
         )
         for folder in folders
     ]
@@ -44,8 +71,11 @@ def _event_files(run: Path) -> list[Path]:
 
 
 def _find(source: str, results_dir: Path) -> list[Path]:
-    for folder in (Path(source), results_dir / source):
-        if folder.is_dir():
+    places = [Path(source), results_dir / source]
+    with suppress(PacelineError):
+        places += filter(None, [find_run(source, results_dir).run])
+    for folder in places:
+        if folder.is_dir() and not any(folder.glob(EVENT_FILES)):
             runs = [folder] if _event_files(folder) else [run for run in sorted(folder.iterdir()) if _event_files(run)]
             if runs:
                 return runs

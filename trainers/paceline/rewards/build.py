@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from paceline.acceleration.backend import Backend
+from paceline.networks.images import ImageTooSmall
 from paceline.rewards.curiosity import Curiosity
 from paceline.rewards.extrinsic import Extrinsic
 from paceline.rewards.gail import GAIL
@@ -22,4 +23,10 @@ def build_signals(
         "gail": lambda signal: GAIL(signal, spec, squashed, backend),
         "rnd": lambda signal: RND(signal, spec, backend),
     }
-    return [builders[name](signal) for name, signal in settings.items()]
+    signals = []
+    for name, signal in settings.items():
+        try:
+            signals.append(builders[name](signal))
+        except ImageTooSmall as error:
+            raise error.of_signal(name) from error
+    return signals

@@ -1,5 +1,7 @@
 """Demonstrations in the form that algorithms give their own steps, for GAIL and cloning."""
 
+import logging
+
 import numpy as np
 import torch
 
@@ -8,6 +10,8 @@ from paceline.settings.behavior import CloningSettings, GAILSettings
 from paceline.tensor_trees import map_tensors
 from paceline_envs.specs import BehaviorSpec
 from paceline_envs.unity.demos import load_demonstrations
+
+logger = logging.getLogger(__name__)
 
 RAW_ACTION_SCALE = 3.0  # an unsquashed policy learns u and sends clip(u, -3, 3) / 3
 
@@ -18,7 +22,14 @@ def recorded_transitions(
     """The steps, and one past the last row of each episode."""
     with_actions = not isinstance(source, GAILSettings) or source.use_actions
     demos = load_demonstrations(source.demo_path, source.float_image_order, with_actions)
+    doubts = demos.doubts(source.behavior, spec)
     demos = (demos if with_actions else demos.with_blank_actions(spec.actions)).fitted_to(spec)
+    if doubts:
+        logger.warning(
+            "%s was recorded with %s. If that is more than a change of name, record it again.",
+            demos.source,
+            " and ".join(doubts),
+        )
     # A player's controls can go past ±1, which no policy can send.
     continuous = demos.continuous.clip(-1, 1) * (1 if squashed else RAW_ACTION_SCALE)
     one_hots = [choices[:, None] == np.arange(size) for choices, size in zip(demos.discrete.T, spec.actions.branches)]

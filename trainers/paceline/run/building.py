@@ -37,6 +37,7 @@ class Built(NamedTuple):
     origin: Origin | None = None
     step: int = 0
     self_play: dict[str, Any] | None = None
+    initialized: bool = False  # its run began from another's weights
     keeps_replay: bool = False  # the saved replay buffer's steps still mean what they did
 
 
@@ -75,7 +76,16 @@ def build(name: str, spec: BehaviorSpec, run: RunSettings, start: Start, folder:
     if not (origin.resumed and transfer.plan.game_is_unchanged):
         algorithm.inherit(settings.max_steps - step)
     tasks = transfer.settling_tasks(saved_tasks(state), settings.max_steps - step)
-    return Built(algorithm, tasks, origin, step, self_play, transfer.plan.game_is_unchanged)
+    tasks.check_normalizers |= run.checkpoint_settings.reset_normalizer and not tasks.steps_to_measure
+    return Built(
+        algorithm,
+        tasks,
+        origin,
+        step,
+        self_play,
+        not origin.resumed or state.get("initialized", False),
+        transfer.plan.game_is_unchanged,
+    )
 
 
 def our_state(origin: Origin, spec: BehaviorSpec | None, settings: BehaviorSettings) -> dict[str, Any]:

@@ -44,6 +44,10 @@ class Curriculum:
     def current(self, name: str) -> Lesson:
         return self.lessons[name][self.states[name].lesson]
 
+    @property
+    def is_complete(self) -> bool:
+        return all(state.lesson + 1 == len(self.lessons[name]) for name, state in self.states.items())
+
     def samplers(self) -> dict[str, Sampler]:
         return {name: self.current(name).value.to_sampler() for name in self.lessons}
 

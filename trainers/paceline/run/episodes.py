@@ -18,6 +18,7 @@ class Episode(NamedTuple):
     reward: float  # the agent's own
     group_reward: float
     signal_rewards: list[float]
+    cut_off: bool = False  # by a time limit
 
 
 class EpisodeTracker:
@@ -43,4 +44,8 @@ class EpisodeTracker:
                 continue
             decisions, reward, group_reward, *by_signal = total.tolist()
             decided = result if terminal and with_group else None
-            yield length, Episode(lesson, match, with_group, decided, int(decisions), reward, group_reward, by_signal)
+            cut_off = with_group and not terminal
+            yield (
+                length,
+                Episode(lesson, match, with_group, decided, int(decisions), reward, group_reward, by_signal, cut_off),
+            )

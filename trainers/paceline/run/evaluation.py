@@ -2,25 +2,56 @@
 
 import dataclasses
 import logging
+import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from paceline.export.models import unity_model
-from paceline.inference.evaluation_job import EvaluationJob, run_evaluation
+from paceline.inference.evaluation_job import EvaluationJob, EvaluationResult, run_evaluation
 from paceline.monitoring.statistics import Statistics
 from paceline.pools.pool import Pool
+from paceline.rollout.messages import BehaviorTeam
+from paceline.run.curriculum import Curriculum
 from paceline.run.learner import Learner
+from paceline.settings import ObjectiveSettings
 from paceline.storage.archive import UnreadableCheckpoint, read_checkpoint, snapshot
 from paceline.storage.checkpoints import Checkpoints
 from paceline.storage.folder import BEST, RunFolder
-from paceline_envs.env import Sampler
 from paceline_envs.errors import PacelineError
 from paceline_envs.options import EnvOptions
 
 logger = logging.getLogger(__name__)
+
+
+OUTGROWN = 0.9  # the share of games won at which a policy becomes the fixed opponent itself
+
+
+class Standing(NamedTuple):
+    """A later lesson beats any score in an earlier one, and so does a stronger opponent."""
+
+    lessons: int = 0
+    opponents_beaten: int = 0
+    score: float = -math.inf  # higher is better
+
+
+class Best(NamedTuple):
+    terms: dict[str, Any]  # what was measured, in what game; scores on other terms cannot be compared
+    standing: Standing = Standing()
+    opponents: dict[str, bytes] | None = None
+
+
+class Evaluation(NamedTuple):
+    future: Future[EvaluationResult | None]
+    job: EvaluationJob
+    state: dict[str, Any]
+    objective: ObjectiveSettings
+    lessons: int
 
 
 class PeriodicEvaluator:
@@ -37,55 +68,100 @@ class PeriodicEvaluator:
         self.options = dataclasses.replace(options, port=0)
         self.folder, self.checkpoints, self.statistics, self.stopping = folder, checkpoints, statistics, stopping
         self.executor = ThreadPoolExecutor(1, thread_name_prefix="evaluation")
-        self.running: dict[str, tuple[Future[list[float]], dict[str, Any], bytes]] = {}
-        self.best: dict[str, float] = {}
+        self.running: dict[str, Evaluation] = {}
+        self.best: dict[str, Best] = {}
 
     def begin(
-        self, name: str, learners: Mapping[str, Learner], parameters: dict[str, Sampler], state: dict[str, Any]
+        self,
+        name: str,
+        learners: Mapping[str, Learner],
+        curriculum: Curriculum,
+        rivals: Sequence[BehaviorTeam],
+        state: dict[str, Any],
     ) -> None:
         """Start scoring the policy in `state`, unless this behaviour's last evaluation is still going."""
-        settings = learners[name].settings.evaluation
+        learner = learners[name]
+        settings, objective = learner.settings.evaluation, learner.settings.objective or ObjectiveSettings()
         if settings is None or name in self.running:
             return
         models = {each.name: unity_model(each.algorithm.actor) for each in learners.values()}
-        parameters = parameters | {key: value.to_sampler() for key, value in settings.environment_parameters.items()}
-        job = EvaluationJob(self.options, name, models, parameters, settings.episodes, settings.deterministic)
+        fixed = {key: value.to_sampler() for key, value in settings.environment_parameters.items()}
+        parameters, is_match = curriculum.samplers() | fixed, len({team.team_id for team in rivals}) > 1
+        teams = tuple(sorted(team.team_id for team in rivals if team.behavior == name and is_match))
+        rising = {key for key, lessons in curriculum.lessons.items() if len(lessons) > 1} - fixed.keys()
+        terms = {
+            "measure": [objective.statistic, objective.lower_is_better, bool(teams)],
+            "parameters": {key: list(parameters[key].values) for key in parameters.keys() - rising},
+            "games": [
+                learners[each].algorithm.spec.describe() for each in sorted({name, *(t.behavior for t in rivals)})
+            ],
+        }
+        best = self.best[name] = self.best.get(name) or self._stored_best(
+            name, terms, comparable=not rising and not teams and not objective.statistic
+        )
+        if best.terms != terms:
+            best = self.best[name] = Best(terms)
+        opponents = (best.opponents or {team.behavior: models[team.behavior] for team in rivals}) if teams else None
+        job = EvaluationJob(
+            self.options, name, models, parameters, settings.episodes, settings.deterministic, teams, opponents
+        )
         with suppress(FloatingPointError):  # saving reports it
-            kept = snapshot(state)
-            self.running[name] = self.executor.submit(self.play, job, self.stopping.is_set), kept, models[name]
+            kept, lessons = snapshot(state), sum(curriculum.states[key].lesson for key in rising)
+            self.running[name] = Evaluation(
+                self.executor.submit(self.play, job, self.stopping.is_set), job, kept, objective, lessons
+            )
 
     def collect(self, wait: bool = False) -> None:
-        for name, (future, state, model) in list(self.running.items()):
-            if wait or future.done():
+        for name, evaluation in list(self.running.items()):
+            if wait or evaluation.future.done():
                 del self.running[name]
                 try:
-                    returns = future.result()
-                except PacelineError as error:
-                    logger.warning("The evaluation of %s at step %d failed: %s", name, state["step"], error)
-                    continue
-                if not self.stopping.is_set():
-                    self._judge(name, returns, state, model)
+                    result = evaluation.future.result()
+                    if result and not self.stopping.is_set():
+                        self._judge(name, evaluation, result)
+                except Exception as error:  # whatever its game does, training goes on
+                    reason = error if isinstance(error, PacelineError) else repr(error)
+                    logger.warning("The evaluation of %s at step %d failed: %s", name, evaluation.state["step"], reason)
 
-    def _judge(self, name: str, returns: list[float], state: dict[str, Any], model: bytes) -> None:
-        mean, step = sum(returns) / len(returns), state["step"]
-        self.statistics.evaluated(name, returns, step)
-        if name not in self.best:
-            self.best[name] = self._stored_best(name)
-        is_best = mean >= self.best[name]
-        note = " The best so far." * is_best
-        logger.info(
-            "%s. Evaluation at step %d: mean reward %.3f over %d episodes.%s", name, step, mean, len(returns), note
-        )
-        if is_best:
-            self.best[name] = mean
-            self.checkpoints.save_best(name, step, state | {"score": mean}, model)
+    def _judge(self, name: str, evaluation: Evaluation, result: EvaluationResult) -> None:
+        best, job, objective, step = self.best[name], evaluation.job, evaluation.objective, evaluation.state["step"]
+        self.statistics.evaluated(name, result.returns, step)
+        score, won = fmean(result.returns), fmean(result.results)
+        outcome = f"mean reward {score:.3f} over {len(result.returns)} episodes."
+        if job.opponents:
+            score, outcome = won, f"{outcome} It won {won:.0%} against a fixed opponent, with draws as halves."
+        if objective.statistic:
+            if objective.statistic not in result.statistics:
+                raise PacelineError(f"The game did not report '{objective.statistic}' in it.")
+            value = result.statistics[objective.statistic]
+            score, outcome = objective.sign * value, f"{outcome} {objective.statistic}: {value:.3f}."
+        standing = Standing(evaluation.lessons, best.standing.opponents_beaten, score)
+        is_best = standing >= best.standing
+        logger.info("%s. Evaluation at step %d: %s%s", name, step, outcome, " The best so far." * is_best)
+        if not is_best:
+            return
+        opponents = job.opponents
+        if opponents and won >= OUTGROWN and not objective.statistic:
+            # Against itself a policy wins half. How it does against another behaviour is not known yet.
+            standing = Standing(standing.lessons, standing.opponents_beaten + 1, 0.5 if len(job.teams) > 1 else 0.0)
+            opponents = {behavior: job.models[behavior] for behavior in opponents}
+        self.best[name] = Best(best.terms, standing, opponents)
+        stored = {behavior: np.frombuffer(model, np.uint8) for behavior, model in (opponents or {}).items()}
+        judged = {"terms": best.terms, "standing": list(standing), "opponents": stored}
+        state = evaluation.state | {"score": fmean(result.returns), "judged": judged}
+        self.checkpoints.save_best(name, step, state, job.models[name])
 
-    def _stored_best(self, name: str) -> float:
+    def _stored_best(self, name: str, terms: dict[str, Any], comparable: bool) -> Best:
+        """`comparable` says whether a plain mean reward, as format 1 kept, can stand."""
         path = self.folder.behavior_folder(name) / BEST
         with suppress(UnreadableCheckpoint):
-            if path.exists():
-                return float(read_checkpoint(path)["score"])
-        return float("-inf")
+            state = read_checkpoint(path) if path.exists() else {}
+            if judged := state.get("judged"):
+                opponents = {behavior: model.numpy().tobytes() for behavior, model in judged["opponents"].items()}
+                return Best(judged["terms"], Standing(*judged["standing"]), opponents)
+            if comparable and "score" in state:
+                return Best(terms, Standing(score=float(state["score"])))
+        return Best(terms)
 
     def close(self) -> None:
         self.stopping.set()

@@ -33,14 +33,14 @@ class Learner:
         self.recent_rewards: deque[float] = deque(maxlen=100)
         self.gauges: dict[str, float] = {}  # written with every summary
         self.settling = Settling(algorithm, SettlingTasks())
-        self.grouped = self.updated = False
+        self.grouped = self.updated = self.met_target = self.initialized = False
         self.skipped = 0
         self._policy: PublishedPolicy | None = None
         self._last_summary: tuple[int, float] | None = None
 
     @property
     def training(self) -> bool:
-        return not self.inference and self.step <= self.settings.max_steps
+        return not self.inference and not self.met_target and self.step <= self.settings.max_steps
 
     @property
     def policy(self) -> PublishedPolicy:
@@ -59,8 +59,8 @@ class Learner:
         for tag, value in gauges.items():
             self.statistics.add(self.name, tag, value, Aggregation.MOST_RECENT)
 
-    def learn(self, batch: TrajectoryBatch, worker: int) -> list[Episode]:
-        """Take in a batch of trajectories, and return the episodes that it completes."""
+    def learn(self, batch: TrajectoryBatch, worker: int) -> tuple[Experience, list[Episode]]:
+        """Take in a batch of trajectories. Returns it as tensors, and the episodes that it completes."""
         training, source = self.training, (worker, batch.team.team_id)
         self.algorithm.backend.activate()
         experience = self.algorithm.process_trajectories(batch, source, training)
@@ -75,15 +75,19 @@ class Learner:
                 self._record(episodes[recorded:])
                 recorded, due = len(episodes), self.settings.summary_freq - self.step % self.settings.summary_freq
                 self.step, steps = self.step + due, steps - due
+                if episode and not steps:  # it ends on this very step
+                    episodes.append(episode)
+                    self._record([episode])
+                    recorded, episode = len(episodes), None
                 self._summarize()
             self.step += steps
             if episode:
                 episodes.append(episode)
         self._record(episodes[recorded:])
         self.statistics.progress(self.name, self.step)
-        if training:
+        if training and not self.met_target:
             self._update(experience)
-        return episodes
+        return experience, episodes
 
     def _update(self, experience: Experience) -> None:
         actor_changed = self.algorithm.learn(experience, self.step)
@@ -151,6 +155,7 @@ class Learner:
             "spec": self.algorithm.spec.as_dict(),
             "settings": self.settings.as_dict(),
             "inherited": attrs.asdict(self.settings.network_settings.inherited),
+            "initialized": self.initialized,
             "settling": self.settling.state_dict(),
             "algorithm": self.algorithm.state_dict(),
         }

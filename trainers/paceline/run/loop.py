@@ -19,6 +19,7 @@ from paceline.monitoring.timers import Timers
 from paceline.monitoring.writers import default_writers
 from paceline.rollout.messages import BehaviorTeam, PolicyAssignment, RolloutSettings, WorkerExit, WorkerReport
 from paceline.run.building import Built, build, check_memory
+from paceline.run.checks import RunChecks
 from paceline.run.completion import Completion
 from paceline.run.curriculum import Curriculum, TrainingProgress
 from paceline.run.episodes import Episode
@@ -59,8 +60,9 @@ class TrainingRun:
         for writer in writers:
             if hasattr(writer, "stopping"):
                 writer.stopping = stopping
-        self.statistics = Statistics([*default_writers(settings, folder, self.timers), *writers])
         self.curriculum, self.self_play = Curriculum(settings.environment_parameters), SelfPlay()
+        self.checks = RunChecks(folder, self.curriculum, self.self_play)
+        self.statistics = Statistics([*default_writers(settings, folder, self.timers), self.checks, *writers])
         self.saver = RunSaver(folder, start, self.curriculum, self.self_play, self.timers)
         self.checkpoints = self.saver.checkpoints
         if start.resume:
@@ -74,7 +76,6 @@ class TrainingRun:
         self.rollout_settings: dict[str, RolloutSettings] = {}
         self.policy_versions = itertools.count()
         self.resets = self.requests = 0
-        self.game_statistics: set[str] = set()
         self.worker_seconds = [0.0, 0.0, 0.0]  # in the game, acting, waiting for the learner
 
     def train(self) -> dict[str, Path]:
@@ -161,7 +162,7 @@ class TrainingRun:
         algorithm, settings, inference = built.algorithm, built.algorithm.settings, self.start.inference
         algorithm.stopping = self.stopping
         learner = self.learners[name] = Learner(name, algorithm, self.statistics, self.policy_versions, inference)
-        learner.step, learner.settling.tasks = built.step, built.settling
+        learner.step, learner.settling.tasks, learner.initialized = built.step, built.settling, built.initialized
         resumed = built.origin is not None and built.origin.resumed
         if resumed:
             self.saver.resume(learner, built)
@@ -171,6 +172,8 @@ class TrainingRun:
                 (pool.load_state_dict if resumed else pool.inherit)(built.self_play)
         if settings.evaluation and self.fleet.by_hand:
             logger.warning("%s is not evaluated: that needs a second copy of the game, so a build (--env).", name)
+        if not inference:
+            self.checks.join(learner, resumed, from_scratch=not built.initialized)
         self.statistics.describe(name, settings, learner.step)
         learner.show(self.curriculum.gauges())
 
@@ -198,11 +201,14 @@ class TrainingRun:
             evaluation_due = evaluation and learner.passes(evaluation.interval, batch.steps)
             was_training = learner.training
             with self.timers("learn"):
-                ended = learner.learn(batch, index)
+                experience, ended = learner.learn(batch, index)
             if was_training and not learner.training:
                 self._retire(learner)
             episodes[learner.name] += ended
             self._rate(learner, ended)
+            if was_training:
+                with self.timers("check_game"):
+                    self.checks.observe(learner, experience, ended)
             if evaluation_due and learner.training:
                 self._evaluate(learner)
         team_changed = self.self_play.advance(report.opponent_steps, report.entropies)
@@ -210,21 +216,22 @@ class TrainingRun:
         passed = self.curriculum.advance(self._progress(), report.requests) if self.curriculum.criteria else []
         self.resets += team_changed or any(criteria.require_reset for criteria in passed)
         if passed:
+            self.checks.lesson_changed()
             for learner in self.learners.values():
                 learner.show(self.curriculum.gauges())
             self.saver.save(self.learners.values())
             self.checkpoints.wait()  # no game may be in a lesson that a resumed run would not know of
 
     def _retire(self, learner: Learner) -> None:
-        """It has just reached `max_steps`."""
-        if not learner.updated and learner.settings.max_steps:
+        """It has just reached `max_steps` or its target."""
+        if not learner.updated and not learner.met_target and learner.settings.max_steps:
             logger.warning(
                 "%s reached max_steps before an update was due, so it has learned nothing in this run. Raise "
                 "max_steps, or lower buffer_size (for SAC, buffer_init_steps).",
                 learner.name,
             )
         if not self._finished():
-            logger.info("%s has reached max_steps. It plays on without learning until the others have.", learner.name)
+            logger.info("%s has finished. It plays on without learning until the others have.", learner.name)
             self.saver.save([learner])
 
     def _progress(self) -> dict[str, TrainingProgress]:
@@ -247,11 +254,11 @@ class TrainingRun:
                 grouped[tag, aggregation].append(value)
         for ((tag, aggregation), values), name in itertools.product(grouped.items(), self.learners):
             self.statistics.add(name, tag, values, aggregation)
+        self.checks.note_statistics(report.statistics)
         if self.requests < SETTLED_REQUESTS:
             self.requests += report.requests
-            self.game_statistics.update(statistic.name for statistic in report.statistics)
             if self.requests >= SETTLED_REQUESTS:
-                self.curriculum.warn_of_unknown_names(self.learners, self.game_statistics)
+                self.curriculum.warn_of_unknown_names(self.learners, self.checks.game_statistics)
 
     def _rate(self, learner: Learner, episodes: list[Episode]) -> None:
         if learner.name in self.self_play.pools:
@@ -262,7 +269,9 @@ class TrainingRun:
 
     def _evaluate(self, learner: Learner) -> None:
         if learner.settings.evaluation and not self.fleet.by_hand:
-            self.evaluator.begin(learner.name, self.learners, self.curriculum.samplers(), self.saver.state(learner))
+            self.evaluator.begin(
+                learner.name, self.learners, self.curriculum, self.self_play.teams, self.saver.state(learner)
+            )
 
     def _evaluate_last(self) -> None:
         self.evaluator.collect(wait=True)

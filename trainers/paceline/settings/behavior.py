@@ -88,6 +88,7 @@ class GAILSettings(RewardSignalSettings):
     use_actions: bool = setting(False, "Imitate the recorded actions as well as the states they reach.")
     use_vail: bool = setting(False, "Give the discriminator a noisy bottleneck: steadier but slower.")
     float_image_order: str = internal("auto")  # the run's, for reading the recordings
+    behavior: str = internal("")  # that they should be of
 
 
 REWARD_SIGNALS: dict[str, type] = {
@@ -107,6 +108,7 @@ class CloningSettings:
     num_epoch: int | None = setting(None, "Passes over the recordings in one update. Null means 3.", low=0)
     batch_size: int | None = setting(None, "Recorded steps in one gradient step. Null means the trainer's.", low=0)
     float_image_order: str = internal("auto")  # the run's, for reading the recordings
+    behavior: str = internal("")  # that they should be of
 
 
 @define(kw_only=True)
@@ -127,6 +129,41 @@ class EvaluationSettings:
     episodes: int = setting(20, "Episodes in one evaluation.", low=1)
     deterministic: bool = setting(False, "Take the likeliest action instead of sampling.")
     environment_parameters: dict[str, SamplerSettings] = setting(dict, "Numbers or samplers that apply in evaluation.")
+
+
+@define(kw_only=True)
+class ObjectiveSettings:
+    statistic: str | None = setting(None, "The name under which the game reports it. Null means the reward.")
+    lower_is_better: bool = setting(False, "For a statistic such as crashes or lap time.")
+    target: float | None = setting(None, "Stop training once it holds this value, in the last lesson.")
+    hold: int = setting(3, "Summaries in a row that must reach `target`.", low=1)
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.lower_is_better else 1
+
+
+WarningName = Literal[
+    "input_scale",
+    "constant_inputs",
+    "normalizer",
+    "no_reward",
+    "reward_scale",
+    "constant_reward",
+    "endless_episodes",
+    "instant_episodes",
+    "step_limit",
+    "action_bounds",
+    "entropy",
+    "critic",
+    "collapse",
+    "not_numbers",
+    "entropy_weight",
+    "no_winner",
+    "one_team",
+    "objective_falls",
+    "objective_missing",
+]
 
 
 @define(kw_only=True)
@@ -161,6 +198,11 @@ class BehaviorSettings:
     even_checkpoints: bool = setting(False, "Set the interval to `max_steps` divided by `keep_checkpoints`.")
     init_path: str | None = setting(None, "A `.pt` checkpoint to start from.", path=True)
     moved: MovedSettings | None = setting(None, "Where values have moved since the checkpoint that is loaded.")
+    objective: ObjectiveSettings | None = setting(None, "The game statistic that you care about: its name, or a block.")
+    reward_terms: list[str] | None = setting(
+        None, "Statistics that add up to the reward, for the report. Null means those whose names begin with `Reward/`."
+    )
+    ignore_warnings: list[WarningName] | None = setting(None, "Warning signs that you expect, by their names.")
     threaded: bool = setting(True, "Let the game play on during updates. `false` pauses it for each.")
     self_play: SelfPlaySettings | None = setting(None, "Play against earlier policies. `{}` takes the defaults.")
     behavioral_cloning: CloningSettings | None = setting(None, "Also learn to copy recorded actions.")

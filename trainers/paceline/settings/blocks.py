@@ -19,6 +19,8 @@ from paceline_envs.errors import PacelineError
 
 MAX_KEYS_READ = 100_000  # default_settings counts once for each behaviour
 
+LISTS_OF_NAMES = ("lesson", "reward_terms", "ignore_warnings")  # one name needs no brackets
+
 # ML-Agents ignores unknown keys in these blocks, so configs that have some must keep working.
 LENIENT = (
     behavior.NetworkSettings,
@@ -61,6 +63,7 @@ class BlockReader:
         by_type(str, lambda value, _: values.to_text(value))
         by_type(int | list[int], self.widths)
         by_type(parameters.SamplerSettings, self.sampler)
+        by_type(behavior.ObjectiveSettings, self.objective)
 
     def read(self, block: Block, key: str, kind: Any) -> Any:
         """The value of one key, or NOTHING if it is at fault."""
@@ -98,8 +101,8 @@ class BlockReader:
         has_no_keys = attrs.has(kind) or get_origin(kind) is dict  # all of a block's lines may be commented out
         if block[key] is None and (has_no_keys or kind is bool or details.follows) and not details.required:
             return attrs.NOTHING
-        if key == "lesson" and isinstance(block[key], str):
-            return [block[key]]
+        if key in LISTS_OF_NAMES and isinstance(block[key], str):
+            block[key] = [block[key]]
         value = self.read(block, key, kind)
         try:
             for number in value if isinstance(value, list) else [value]:
@@ -163,6 +166,9 @@ class BlockReader:
         if not block:
             raise ValueError("There must be at least one reward signal, even if only `extrinsic: {strength: 0}`.")
         return {name: signal for name, signal in signals.items() if signal is not attrs.NOTHING}
+
+    def objective(self, value: Any, kind: type) -> Any:
+        return self.block(value, kind) if isinstance(value, Block) else kind(statistic=values.to_text(value))
 
     def sampler(self, value: Any, kind: type) -> Any:
         if value is None or isinstance(value, list):

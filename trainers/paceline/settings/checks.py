@@ -34,6 +34,8 @@ def check_block(settings: Any, block: Block, problems: Problems) -> None:
             warn("encoding_size", "This key is deprecated. Set the signal's network_settings.hidden_units instead.")
             if not block.get("network_settings"):
                 settings.network_settings.hidden_units = settings.encoding_size
+        case behavior.ObjectiveSettings(statistic=None, lower_is_better=True):
+            error("lower_is_better", "This needs the key 'statistic'. A higher reward is always better.")
         case behavior.MovedSettings():
             lists = [(block.inner("observations").at(name), each) for name, each in settings.observations.items()]
             lists += [(block.at(key), getattr(settings, key) or []) for key in ("continuous_actions", "branches")]
@@ -89,10 +91,6 @@ def _check_behavior(settings: behavior.BehaviorSettings, block: Block, problems:
     if memory and batch_size and memory.sequence_length > batch_size:
         place = block.inner("network_settings").inner("memory").at("sequence_length")
         problems.error(place, f"sequence_length ({memory.sequence_length}) must be at most batch_size ({batch_size}).")
-    if settings.self_play and settings.self_play.team_change > settings.max_steps:
-        problems.warn(
-            block.inner("self_play").at("team_change"), "team_change is past max_steps: only one team learns."
-        )
     if settings.even_checkpoints and settings.keep_checkpoints <= 0:
         problems.warn(block.at("even_checkpoints"), "This is ignored, because keep_checkpoints is not above 0.")
     if settings.trainer_type == "poca" and settings.reward_signals.keys() - {"extrinsic"}:
@@ -118,6 +116,13 @@ def check_names(settings: run.RunSettings, document: Block, problems: Problems) 
             problems.warn(place, "This never matches. Write the Behavior Name without '?team='.")
         elif fault := folder_name_fault(name, windows=os.name == "nt"):
             problems.error(place, f"A behaviour's name is also its folder's, and this one cannot be: {fault}.")
+    rivals = {name: each for name, each in settings.behaviors.items() if each.self_play}
+    for name, each in rivals.items() if len(rivals) == 1 else ():  # of several, one that finishes gives up its turn
+        if each.self_play and each.self_play.team_change > each.max_steps:
+            written = document.inner("behaviors").inner(name).over(document.inner("default_settings"))
+            problems.warn(
+                written.inner("self_play").at("team_change"), "team_change is past max_steps: only one team learns."
+            )
     for name, parameter in settings.environment_parameters.items():
         lessons = document.inner("environment_parameters").inner(name).get("curriculum")
         for lesson, written in zip(parameter.curriculum[:-1], lessons if isinstance(lessons, list) else ()):

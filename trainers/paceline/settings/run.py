@@ -34,8 +34,9 @@ class CheckpointSettings:
     lesson: list[str] | None = setting(
         None, "Start in the lesson of this name. With several curricula, give `PARAMETER=NAME` for each."
     )
+    reset_normalizer: bool = setting(False, "Measure afresh the observations that no longer fit a loaded normaliser.")
     force: bool = setting(False, "Start again, deleting the files of an earlier run with this id.")
-    initialize_from: str | None = setting(None, "Start from the weights of this run in the same results folder.")
+    initialize_from: str | None = setting(None, "Start from the weights of this run, checkpoint or model.")
     inference: bool = setting(False, "Play without learning. Load weights with `--resume` or `--initialize-from`.")
     load_model: bool = setting(False, "Old name of `resume`.", flag="--load")
     train_model: bool = setting(False, "Has no effect: training is the default.", flag="--train")
@@ -125,7 +126,7 @@ class RunSettings:
             self.behaviors[name].network_settings.deterministic = True
         for recordings in self.behaviors[name].behavioral_cloning, self.behaviors[name].reward_signals.get("gail"):
             if isinstance(recordings, CloningSettings | GAILSettings):
-                recordings.float_image_order = self.env_settings.float_image_order
+                recordings.float_image_order, recordings.behavior = self.env_settings.float_image_order, name
         return self.behaviors[name]
 
     def _for_unlisted(self, name: str) -> BehaviorSettings:

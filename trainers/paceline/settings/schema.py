@@ -4,7 +4,7 @@ from typing import Any, Literal, get_args, get_origin
 
 import attrs
 
-from paceline.settings.behavior import REWARD_SIGNALS, BehaviorSettings, RewardSignalSettings
+from paceline.settings.behavior import REWARD_SIGNALS, BehaviorSettings, ObjectiveSettings, RewardSignalSettings
 from paceline.settings.fields import about, keys_of
 from paceline.settings.hyperparameters import HYPERPARAMETERS
 from paceline.settings.parameters import SAMPLERS, ParameterSettings, SamplerParameters, SamplerSettings
@@ -88,5 +88,5 @@ def _type(kind: Any, blocks: dict[str, Schema]) -> Schema:
         return {"anyOf": [_type(argument, blocks) for argument in arguments]}
     blocks[kind.__name__] = _block(kind, blocks)
     reference = {"$ref": f"#/definitions/{kind.__name__}"}
-    shorthand = {SamplerSettings: float, ParameterSettings: SamplerSettings}.get(kind)
+    shorthand = {ObjectiveSettings: str, SamplerSettings: float, ParameterSettings: SamplerSettings}.get(kind)
     return {"anyOf": [_type(shorthand, blocks), reference]} if shorthand else reference

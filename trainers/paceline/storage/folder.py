@@ -29,7 +29,8 @@ from paceline_envs.errors import PacelineError
 logger = logging.getLogger(__name__)
 
 LATEST, BEST, REPLAY = "checkpoint.pt", "best.pt", "replay_buffer.pt"
-SET_ASIDE = "set_aside"
+SET_ASIDE, WARNINGS = "set_aside", "warnings.json"
+ONE_START_ONLY = {"force": False, "resume_from": None, "lesson": None, "reset_normalizer": False}
 LOGS, ORIGINALS, CONFIGURATION, STATUS = "run_logs", "mlagents_originals", "configuration.yaml", "training_status.json"
 
 FORBIDDEN_CHARACTERS = re.compile(r'[<>:"/\\|?*\x00-\x1f\ud800-\udfff]|[. ]$')
@@ -117,7 +118,7 @@ class RunFolder:
         self.path = run_path(settings.results_dir, settings.run_id)
         self.logs = self.path / LOGS
         self.status_path, self.lock_path = self.logs / STATUS, self.logs / "paceline.lock"
-        self.log_path = self.logs / "paceline.log"
+        self.log_path, self.warnings_path = self.logs / "paceline.log", self.logs / WARNINGS
         self.originals = self.path / ORIGINALS
         self.begun = False
 
@@ -182,7 +183,7 @@ class RunFolder:
     def write_configuration(self, settings: RunSettings) -> None:
         if not self.settings.inference:
             plain = settings.as_dict()
-            plain["checkpoint_settings"] |= {"force": False, "resume_from": None, "lesson": None}  # for one start only
+            plain["checkpoint_settings"] |= ONE_START_ONLY
             text = yaml.safe_dump(plain, sort_keys=False, allow_unicode=True)
             write_or_warn(self.path / CONFIGURATION, text.encode("utf-8"))
 
@@ -222,7 +223,9 @@ class RunFolder:
             self.status_path,
             self.log_path,
             self.logs / "timers.json",
+            self.warnings_path,
             *self.logs.glob("Player-*.log"),
+            *self.logs.glob("inference/*/events.out.tfevents.*"),
         ]
         for folder in self.behavior_folders():
             if folder.is_symlink():

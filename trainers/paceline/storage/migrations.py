@@ -2,7 +2,7 @@
 
 1. The first.
 2. A normaliser counts each value apart. A replay buffer is in pieces, oldest row first. New keys: `inherited` and
-   `settling` for a grown network, and `lesson_names`.
+   `settling` for a grown network, `initialized`, `lesson_names`, and `judged` for the best checkpoint.
 """
 
 from typing import Any

@@ -34,6 +34,9 @@ def find_origin(start: Start, folder: RunFolder, behavior: str, init_path: str |
         if path.resolve() in map(Path.resolve, start.doomed):
             raise PacelineError(f"--force would delete {path}, which this run starts from. Use a new --run-id.")
         return Origin(path, read_checkpoint(path), resumed=False)
+    file, source = start.source_file, start.source_run
+    if file and (source is None or (source / file_name(behavior)).resolve() in file.resolve().parents):
+        return Origin(file, read_checkpoint(file), resumed=False)
     found = start.source_run and newest_checkpoint(start.source_run / file_name(behavior))
     return Origin(*found, resumed=False) if found else None
 

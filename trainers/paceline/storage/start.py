@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from paceline.settings import RunSettings
-from paceline.storage.folder import LATEST, REPLAY, RunFolder, file_name, numbered_files, read_status, run_path
+from paceline.storage.folder import LATEST, REPLAY, RunFolder, file_name, numbered_files, read_status
 from paceline.storage.lock import refuse_if_locked
+from paceline.storage.naming import find_run
 from paceline.storage.rewinding import chosen_checkpoints
 from paceline_envs.errors import PacelineError
 
@@ -21,6 +22,7 @@ class Start:
     imported: bool = False  # ML-Agents wrote the run that is resumed
     chosen: Mapping[str, Path] = field(default_factory=dict)  # --resume-from, by behaviour's folder
     source_run: Path | None = None  # --initialize-from
+    source_file: Path | None = None  # for its own behaviour, or for all if it lies outside any run
     doomed: tuple[Path, ...] = ()  # what an earlier run of this id left, and this one replaces
 
     def init_file(self, behavior: str, init_path: str) -> Path:
@@ -54,9 +56,9 @@ def _resumed(settings: RunSettings, folder: RunFolder) -> Start:
 
 def _new(settings: RunSettings, folder: RunFolder) -> Start:
     flags, env = settings.checkpoint_settings, settings.env_settings
-    source_run = run_path(flags.results_dir, flags.initialize_from) if flags.initialize_from else None
-    if source_run and not source_run.is_dir():
-        raise PacelineError(f"There is no run to initialize from at {source_run}. Check --initialize-from.")
+    source_run, source_file = (
+        _source(flags.initialize_from, flags.results_dir) if flags.initialize_from else (None, None)
+    )
     if source_run and not any(map(_has_checkpoint, source_run.iterdir())):
         raise PacelineError(f"The run {source_run} has no checkpoint to initialize from. Check --initialize-from.")
     if folder.has_results() and not flags.force:
@@ -67,7 +69,9 @@ def _new(settings: RunSettings, folder: RunFolder) -> Start:
     # This run's players will have opened their logs by the time that the old files go.
     in_use = {folder.player_log(index) for index in range(env.num_envs if env.env_path else 0)}
     doomed = () if flags.inference else tuple(path for path in folder.own_files() if path not in in_use)
-    start = Start(resume=False, inference=flags.inference, source_run=source_run, doomed=doomed)
+    start = Start(
+        resume=False, inference=flags.inference, source_run=source_run, source_file=source_file, doomed=doomed
+    )
 
     init_files = {
         name: start.init_file(name, block.init_path) for name, block in settings.behaviors.items() if block.init_path
@@ -77,10 +81,18 @@ def _new(settings: RunSettings, folder: RunFolder) -> Start:
     for name, path in init_files.items():
         check_init_file(name, path)
     lost = {path.resolve() for path in (folder.path, *doomed)} if folder.has_results() and doomed else set()
-    for source in filter(None, [source_run, *init_files.values()]):
+    for source in filter(None, [source_run, source_file, *init_files.values()]):
         if source.resolve() in lost:
             raise PacelineError(f"--force would delete {source}, which this run starts from. Use a new --run-id.")
     return start
+
+
+def _source(name: str, results_dir: str) -> tuple[Path | None, Path | None]:
+    try:
+        named = find_run(name, results_dir, id_first=True)
+    except PacelineError as error:
+        raise PacelineError(f"There is no run to initialize from. {error}") from error
+    return named.run, named.checkpoint()
 
 
 def check_source_run(start: Start, settings: RunSettings, present: Collection[str]) -> None:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from paceline.inference.scoring import play
-from paceline.studies.evaluation import PlaySettings, behavior_for, find_models
+from paceline.inference.scoring import look, play
+from paceline.studies.evaluation import PlaySettings
 from paceline_envs.errors import EnvStopped, PacelineError
 from paceline_envs.unity.demos import Demonstrations
 from paceline_envs.unity.recordings import Recorder
@@ -14,21 +14,21 @@ from paceline_envs.unity.recordings import Recorder
 logger = logging.getLogger(__name__)
 
 
-def record(settings: PlaySettings, path: Path, force: bool = False) -> None:
+def record(model: Path, settings: PlaySettings, path: Path, force: bool = False) -> None:
     if path.suffix != ".demo" or path.is_dir():
         raise PacelineError(f"{path} is not the name of a .demo file. Give the file to write, such as teacher.demo.")
     if path.exists() and not force:
         raise PacelineError(f"{path} already exists. Choose another name, or replace it with --force.")
-    models, is_file = find_models(settings.model, settings.best), settings.model.is_file()
-    name = settings.behavior if settings.behavior and not is_file else next(iter(models))
-    if name not in models or (len(models) > 1 and not settings.behavior):
-        raise PacelineError(f"{settings.model} has models for {', '.join(models)}. Choose one with --behavior.")
-    others = settings.policies(models)
-    teacher, episodes, limit = others.pop(name), settings.episodes, settings.step_limit
+    models = settings.models(model)
+    settings, only = settings.as_trained([models]), settings.behavior
+    if not models.is_lone_file and only not in models.models and (only or len(models.models) > 1):
+        raise PacelineError(f"{model} has models for {', '.join(models.models)}. Choose one with --behavior.")
+    episodes, limit = settings.episodes, settings.step_limit
     recorder = Recorder(episodes, limit)
     with settings.game() as env:
-        if is_file:
-            name = settings.behavior or behavior_for(name, env)
+        others = settings.policies(models, look(env) if models.is_lone_file else {}, only)
+        name = only or next(iter(others))
+        teacher = others.pop(name)
         try:
             play(env, {name: teacher}, episodes, others=others, step_limit=limit, on_step=recorder.add)
         except (KeyboardInterrupt, EnvStopped):

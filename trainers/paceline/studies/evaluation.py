@@ -1,129 +1,172 @@
 """Scoring a run's or a file's models in a game."""
 
 import dataclasses
+import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from paceline.inference.estimates import Estimate
 from paceline.inference.playback import Policy
-from paceline.inference.scoring import STEP_LIMIT, Score, mean_and_margin, play
-from paceline.settings.reader import read_settings
+from paceline.inference.scorer import Score
+from paceline.inference.scoring import STEP_LIMIT, Entrant, entrants_for, look, play_entrants
+from paceline.studies.models import ModelSet, find_models
 from paceline_envs.env import Env, Sampler
 from paceline_envs.errors import PacelineError
 from paceline_envs.opening import open_env
 from paceline_envs.options import EnvOptions
+from paceline_envs.specs import BehaviorSpec
+
+logger = logging.getLogger(__name__)
+
+Cast = Mapping[tuple[str, int], BehaviorSpec]  # the game's behaviours and teams
+
+
+class Played(NamedTuple):
+    scores: dict[str, Score]
+    models: dict[str, str]
+    statistics: dict[str, Estimate]
 
 
 @dataclasses.dataclass(frozen=True)
 class PlaySettings:
-    model: Path  # a run's folder, or an .onnx file
     options: EnvOptions
+    results_dir: Path = Path("results")
     episodes: int = 100
     step_limit: int = STEP_LIMIT
     deterministic: bool = False
     best: bool = False
     behavior: str | None = None
     parameters: Mapping[str, Sampler] = dataclasses.field(default_factory=dict)
+    team: int | None = None
+    opponent: Path | None = None  # plays the agents that are not scored; without it they stand idle
 
-    def policies(self, models: Mapping[str, Path], seed_offset: int = 0) -> dict[str, Policy]:
-        seed = self.options.seed + seed_offset
-        return {name: Policy(path, self.deterministic, seed) for name, path in models.items()}
+    def models(self, name: str | Path) -> ModelSet:
+        return find_models(name, self.results_dir, self.best)
+
+    def policies(self, models: ModelSet, cast: Cast, behavior: str | None = None, offset: int = 0) -> dict[str, Policy]:
+        present = {name: spec for (name, _), spec in cast.items()}
+        return models.policies(present, self.deterministic, self.options.seed + offset, behavior)
+
+    def as_trained(self, candidates: Sequence[ModelSet]) -> "PlaySettings":
+        """With the first run's own environment, unless another was named, and its last lessons' parameters."""
+        for models in candidates:
+            if saved := models.saved_settings():
+                options, path = self.options, saved.env_settings.env_path
+                # A run can be a stranger's, so its files never choose a program or module to run.
+                if options.path is None and path and re.fullmatch(r"(builtin|gym):[^:]+", path):
+                    options = dataclasses.replace(
+                        options, path=path, args=options.args or tuple(saved.env_settings.env_args or ())
+                    )
+                elif options.path is None and path and not models.is_lone_file:
+                    raise PacelineError(f"This run trained in {path}. Name the environment to play with --env.")
+                last = {
+                    name: each.curriculum[-1].value.to_sampler() for name, each in saved.environment_parameters.items()
+                }
+                return dataclasses.replace(self, options=options, parameters=last | dict(self.parameters))
+        return self
 
     @contextmanager
     def game(self) -> Iterator[Env]:
-        options, parameters = as_trained(self.model, self.options)
-        with closing(open_env(options)) as env:
-            env.set_parameters({**parameters, **self.parameters})
+        with closing(open_env(self.options)) as env:
+            env.set_parameters(self.parameters)
             yield env
 
+    def entrants(self, models: ModelSet, cast: Cast) -> list[Entrant]:
+        own = self.policies(models, cast, self.behavior)
+        if self.behavior and self.behavior not in own:
+            raise PacelineError(f"{models.label} has no model for {self.behavior}, only: {', '.join(own)}.")
+        scored = {self.behavior: own[self.behavior]} if self.behavior else own
+        unscored = {name: policy for name, policy in own.items() if name not in scored}
+        if self.opponent is None:
+            return entrants_for(scored, self.episodes, self.team, unscored)
+        team = self.team
+        if team is None and all(name in scored for name, _ in cast):
+            team = min(team for _, team in cast)
+        rest = {key: spec for key, spec in cast.items() if key[0] not in scored or team not in (None, key[1])}
+        if not rest:
+            raise PacelineError(f"There is nobody for --opponent to play: the game has only {_listed(cast)}.")
+        others = self.policies(find_models(self.opponent, self.results_dir), rest, offset=1)
+        if not any(name in others for name, _ in rest):
+            raise PacelineError(f"{self.opponent} has no model for the other agents, {_listed(rest)}.")
+        if team != self.team:
+            logger.info("Scoring team %d against %s. --team chooses another.", team, self.opponent)
+        mates = [Entrant(name, team, policy, 0) for name, policy in unscored.items() if team is not None]
+        return entrants_for(scored, self.episodes, team) + mates + entrants_for({}, 0, others=unscored | others)
 
-def evaluate(settings: PlaySettings, team: int | None = None, opponent: Path | None = None) -> dict[str, Any]:
-    """Each behaviour's score. `opponent` plays the agents that are not scored; without it they stand idle."""
-    models, is_file, only = find_models(settings.model, settings.best), settings.model.is_file(), settings.behavior
-    opponents = find_models(opponent, best=False) if opponent else {}
-    if only and is_file:
-        models = {only: settings.model}
-    elif only:
-        if only not in models:
-            raise PacelineError(f"{settings.model} has no model for {only}, only: {', '.join(models)}.")
-        opponents = opponents or {name: path for name, path in models.items() if name != only}
-        models = {only: models[only]}
-    policies, others = settings.policies(models), settings.policies(opponents, seed_offset=1)
+    def play(self, env: Env, entrants: Sequence[Entrant], on_progress: Callable[[float], None]) -> Played:
+        scores, statistics = play_entrants(env, entrants, self.step_limit, on_progress=on_progress)
+        scored = [(entrant, score) for entrant, score in zip(entrants, scores) if entrant.episodes]
+        return Played(
+            {entrant.behavior: score for entrant, score in scored},
+            {entrant.behavior: entrant.policy.name for entrant, _ in scored},
+            statistics,
+        )
+
+
+def evaluate(
+    name: str | Path, settings: PlaySettings, on_progress: Callable[[float], None] = lambda share: None
+) -> dict[str, Any]:
+    """Each behaviour's score, as plain data."""
+    models = settings.models(name)
+    settings = settings.as_trained([models])
     with settings.game() as env:
-        if is_file and not only:
-            policies = {behavior_for(name, env): policy for name, policy in policies.items()}
-        if len(policies) == len(others) == 1 and team is not None and opponent and opponent.is_file():
-            others |= dict.fromkeys(policies, *others.values())
-        scores = play(env, policies, settings.episodes, team=team, others=others, step_limit=settings.step_limit)
-    return {name: summarize(score, policies[name].name) for name, score in scores.items()}
+        cast = look(env) if models.is_lone_file or settings.opponent else {}
+        played = settings.play(env, settings.entrants(models, cast), on_progress)
+    statistics = {tag: {"mean": each.mean, "interval_95": each.interval()} for tag, each in played.statistics.items()}
+    is_match = settings.opponent is not None
+    return {
+        behavior: _summarize(score, played.models[behavior], is_match) | {"statistics": statistics}
+        for behavior, score in played.scores.items()
+    }
 
 
-def find_models(path: Path, best: bool) -> dict[str, Path]:
-    """Model files by the behaviour that their names suggest."""
-    if path.is_file():
-        return {re.sub(r"-best$", "", path.stem): path}
-    if not path.is_dir():
-        raise PacelineError(f"{path} does not exist. Give a run's folder, such as results/ppo, or an .onnx file.")
-    files = [file for file in sorted(path.glob("*.onnx")) if file.stem.endswith("-best") == best]
-    if not files:
-        hint = "A run keeps one when its config has an evaluation block." if best else "`paceline export` makes one."
-        raise PacelineError(f"{path} has no {'best ' * best}model. {hint}")
-    return {file.stem.removesuffix("-best"): file for file in files}
+def _listed(cast: Cast) -> str:
+    return ", ".join(f"{name} (team {team})" for name, team in cast)
 
 
-def behavior_for(stem: str, env: Env) -> str:
-    """The behaviour that a file of this name plays: its namesake, or else the game's only one."""
-    env.reset()
-    while (request := env.receive(0.5)) is None:
-        pass
-    present = sorted({steps.behavior for steps in request})
-    for name in stem, re.sub(r"-\d+$", "", stem):
-        if name in present:
-            return name
-    if len(present) != 1:
-        raise PacelineError(f"The game has the behaviours {', '.join(present)}. Choose one with --behavior.")
-    return present[0]
-
-
-def as_trained(folder: Path, options: EnvOptions) -> tuple[EnvOptions, dict[str, Sampler]]:
-    """A run's own environment, unless another was named, and its parameters as in their last lessons."""
-    if not (folder / "configuration.yaml").is_file():
-        return options, {}
-    settings = read_settings(folder / "configuration.yaml")
-    path, args = settings.env_settings.env_path, tuple(settings.env_settings.env_args or ())
-    if options.path is None and path:
-        # A run can be a stranger's, so its files never choose a program or module to run.
-        if not re.fullmatch(r"(builtin|gym):[^:]+", path):
-            raise PacelineError(f"This run trained in {path}. Name the environment to play with --env.")
-        options = dataclasses.replace(options, path=path, args=options.args or args)
-    lessons = {name: entry.curriculum[-1] for name, entry in settings.environment_parameters.items()}
-    return options, {name: lesson.value.to_sampler() for name, lesson in lessons.items()}
-
-
-def summarize(score: Score, model: str) -> dict[str, Any]:
+def _summarize(score: Score, model: str, is_match: bool) -> dict[str, Any]:
     def spread(values: list[float]) -> dict[str, Any]:
-        mean, margin = mean_and_margin(values)
-        interval = None if margin is None else [mean - margin, mean + margin]
-        return {"mean": mean, "interval_95": interval, "min": min(values), "max": max(values), "count": len(values)}
+        estimate, count = Estimate.of(values), len(values)
+        return {
+            "mean": estimate.mean,
+            "interval_95": estimate.interval(),
+            "min": min(values),
+            "max": max(values),
+            "count": count,
+        }
 
     return {
         "model": model,
         "episodes": len(score.returns),
         "cut_at_step_limit": score.cut,
+        "left_out_for_nan": score.spoiled,
         "mean_length": sum(score.lengths) / len(score.lengths),
         "return": spread(score.returns),
         "group_return": spread(score.group_returns) if score.group_returns else None,
+        "wins_draws_losses": [score.results.count(result) for result in (1, 0.5, 0)] if is_match else None,
     }
 
 
 def describe(behavior: str, result: dict[str, Any]) -> str:
     lines = [f"{behavior}: {result['episodes']} episodes of {result['mean_length']:.1f} steps on average"]
-    for label, values in ("Mean return", result["return"]), ("Mean group return", result["group_return"]):
+    rows = [
+        ("Mean return", result["return"]),
+        ("Mean group return", result["group_return"]),
+        *result["statistics"].items(),
+    ]
+    for label, values in rows:
         if values:
             interval = " (95% interval {:.3f} to {:.3f})".format(*ends) if (ends := values["interval_95"]) else ""
             lines.append(f"  {label}: {values['mean']:.3f}{interval}")
+    if result["wins_draws_losses"]:
+        lines.append("  {} wins, {} draws, {} losses".format(*result["wins_draws_losses"]))
     if result["cut_at_step_limit"]:
         lines.append(f"  {result['cut_at_step_limit']} had not ended at the step limit. Raise it with --step-limit.")
+    if result["left_out_for_nan"]:
+        lines.append(
+            f"  {result['left_out_for_nan']} more were left out, because the game sent NaN or infinity in them."
+        )
     return "\n".join(lines)

@@ -18,7 +18,7 @@ from ray.exceptions import RayError, RayTaskError, RuntimeEnvSetupError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from paceline import __version__
-from paceline.inference.evaluation_job import EvaluationJob
+from paceline.inference.evaluation_job import EvaluationJob, EvaluationResult
 from paceline.pools.pool import CLOSING_SECONDS, WorkerLost, WorkerMessage
 from paceline.pools.ray.connection import WORKER_VARIABLES, within
 from paceline.pools.ray.host import Host
@@ -180,7 +180,7 @@ class RayPool:
         for worker in self.workers.values():
             worker.thread.join(max(0.0, deadline - time.monotonic()))
 
-    def run_evaluation(self, job: EvaluationJob, should_stop: Callable[[], bool]) -> list[float]:
+    def run_evaluation(self, job: EvaluationJob, should_stop: Callable[[], bool]) -> EvaluationResult | None:
         """On a machine that has the game. It takes no core, since the workers may hold them all."""
         try:
             alive = {node["NodeID"] for node in within(HEAD_SECONDS, ray.nodes, should_stop) if node["Alive"]}
@@ -188,14 +188,14 @@ class RayPool:
             alive = set()
         if not (usable := alive & self.machines):
             raise PacelineError("No machine that has the game is left.")
-        results: list[list[float] | WorkerExit] = []
+        results: list[EvaluationResult | WorkerExit] = []
         placement = NodeAffinitySchedulingStrategy(min(usable), soft=False)
         remote = RemoteWorker(self, job, results.append, num_cpus=0, scheduling_strategy=placement)
         while remote.thread.is_alive() and not should_stop():
             remote.thread.join(GLANCE_SECONDS)
         remote.dismiss()
         remote.thread.join(CLOSING_SECONDS)
-        result = results[0] if results else []
+        result = results[0] if results else None
         if isinstance(result, WorkerExit):
             raise result.error if isinstance(result.error, PacelineError) else RuntimeError(result.error)
         return result

@@ -17,7 +17,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from paceline.inference.evaluation_job import EvaluationJob
+from paceline.inference.evaluation_job import EvaluationJob, EvaluationResult
 from paceline.pools.link import Link
 from paceline.pools.pool import WorkerLost, WorkerMessage
 from paceline.pools.process import spawn
@@ -77,8 +77,9 @@ class RelayedPool:
         with suppress(PacelineError):
             self.ask("close")
 
-    def run_evaluation(self, job: EvaluationJob, should_stop: Callable[[], bool]) -> list[float]:
-        return self.ask("evaluate", job, should_stop=should_stop) or []
+    def run_evaluation(self, job: EvaluationJob, should_stop: Callable[[], bool]) -> EvaluationResult | None:
+        result: EvaluationResult | None = self.ask("evaluate", job, should_stop=should_stop)
+        return result
 
     def ask(self, request: str, *arguments: Any, should_stop: Callable[[], bool] = lambda: False) -> Any:
         """Waits for the answer, or returns None once `should_stop`."""

@@ -1,0 +1,169 @@
+"""Playing one policy for some agents, and keeping score of their episodes."""
+
+from dataclasses import dataclass, field
+from statistics import fmean
+
+import numpy as np
+
+from paceline.inference.playback import Policy
+from paceline_envs.adapters.common import idle_actions
+from paceline_envs.env import Actions, Steps
+from paceline_envs.errors import PacelineError
+
+MOST_SPOILED = 20  # beyond the number of episodes wanted
+TURNOVER = 10  # a group that has been refilled this many times over without emptying is scored as it stands
+
+
+@dataclass
+class Score:
+    """One entry per episode. A group's members share one episode, which lasts until the last of them has left."""
+
+    returns: list[float] = field(default_factory=list)  # the agent's own rewards, or the mean of the members'
+    lengths: list[int] = field(default_factory=list)  # in decisions
+    group_returns: list[float] = field(default_factory=list)  # empty without groups
+    results: list[float] = field(default_factory=list)  # 1, 0.5 or 0, by the last reward; a time limit is a draw
+    cut: int = 0  # how many were scored at the step limit, before they ended
+    spoiled: int = 0  # how many were left out, since the game sent NaN or infinity
+    ended: int = 0  # all that ended while it played, scored or not
+
+    @property
+    def totals(self) -> list[float]:
+        """All that an agent is trained to earn."""
+        shared = self.group_returns if len(self.group_returns) == len(self.returns) else [0.0] * len(self.returns)
+        return [own + group for own, group in zip(self.returns, shared)]
+
+
+@dataclass
+class _Episode:
+    counts: bool
+    group: int
+    members: list["_Agent"] = field(default_factory=list)
+    playing: int = 0
+    largest: int = 0
+    spoiled: bool = False
+    cut: bool = False
+
+
+@dataclass
+class _Agent:
+    episode: _Episode
+    memory: np.ndarray
+    own: float = 0.0
+    shared: float = 0.0  # this and `length` count from the group's start, for one that joins late
+    length: int = 0
+
+
+class Scorer:
+    """The episodes that count are the first to begin. Taking the first to end would favour short ones."""
+
+    def __init__(self, policy: Policy, wanted: int, step_limit: int) -> None:
+        self.policy, self.wanted, self.step_limit = policy, wanted, step_limit
+        self.agents: dict[int, _Agent] = {}
+        self.groups: dict[int, _Episode] = {}
+        self.begun = self.absent_for = 0
+        self.score = Score()
+
+    @property
+    def finished(self) -> bool:
+        return len(self.score.returns) >= self.wanted
+
+    @property
+    def is_stuck(self) -> bool:
+        """Every agent has passed the step limit, so only a reset can begin another episode."""
+        return bool(self.agents) and all(agent.episode.cut for agent in self.agents.values())
+
+    def forget(self) -> None:
+        """After a reset. Episodes that were under way are begun again."""
+        self.agents, self.groups, self.begun = {}, {}, len(self.score.returns)
+
+    def answer(self, steps: Steps) -> Actions:
+        self.policy.check(steps.behavior, steps.spec)
+        self.absent_for, ids, done = 0, steps.ids.tolist(), steps.done.tolist()
+        sound = np.isfinite(steps.rewards) & np.isfinite(0 if steps.group_rewards is None else steps.group_rewards)
+        for values in steps.observations:
+            sound &= values.dtype == np.uint8 or np.isfinite(values).reshape(len(ids), -1).all(1)
+        # Endings go first, so that a group has emptied before its next episode begins.
+        firsts = {agent: row for row, agent in reversed(list(enumerate(ids)))}
+        order = sorted(
+            range(len(ids)), key=lambda row: (ids[row] not in self.agents or firsts[ids[row]] != row, not done[row])
+        )
+        seen = {row: self._advance(steps, row, bool(sound[row])) for row in order}
+        deciding = [agent for row in range(len(ids)) if not done[row] and (agent := seen[row])]
+        if not deciding:
+            return idle_actions(steps)
+        rows = ~steps.done
+        decision = self.policy.act(
+            [
+                values[rows] if sound.all() else np.nan_to_num(values[rows], posinf=0, neginf=0)
+                for values in steps.observations
+            ],
+            None if steps.allowed is None else steps.allowed[rows],
+            np.array([agent.memory for agent in deciding]),
+        )
+        for agent, memory in zip(deciding, decision.memory):
+            agent.memory = memory
+        return Actions(decision.continuous, decision.discrete)
+
+    def _advance(self, steps: Steps, row: int, sound: bool) -> _Agent | None:
+        identity, done = int(steps.ids[row]), bool(steps.done[row])
+        own, shared = float(steps.rewards[row]), 0.0 if steps.group_rewards is None else float(steps.group_rewards[row])
+        if agent := self.agents.get(identity):
+            agent.length, agent.shared = agent.length + 1, agent.shared + shared
+        elif done:
+            return None
+        else:
+            agent = self.agents[identity] = self._join(
+                0 if steps.group_ids is None else int(steps.group_ids[row]), shared
+            )
+        episode = agent.episode
+        agent.own += own
+        episode.spoiled |= not sound
+        if done:
+            del self.agents[identity]
+            episode.playing -= 1
+            if not episode.playing:
+                self.score.ended += 1
+                if self.groups.get(episode.group) is episode:
+                    del self.groups[episode.group]
+                self._record(episode, 0.5 if steps.interrupted[row] else (float(np.sign(own + shared)) + 1) / 2)
+        elif agent.length >= self.step_limit and not episode.cut:
+            episode.cut = True
+            self._record(episode, 0.5)
+        return agent
+
+    def _join(self, group: int, shared: float) -> _Agent:
+        episode = self.groups.get(group)
+        if episode and len(episode.members) >= TURNOVER * (episode.largest + 1):
+            episode.cut = True
+            self._record(episode, 0.5)
+            episode = None
+        if episode is None:
+            episode = _Episode(self.begun < self.wanted, group)
+            self.begun += episode.counts
+            if group:
+                self.groups[group] = episode
+        agent = _Agent(episode, np.zeros(self.policy.memory_size, np.float32), shared=shared)
+        if episode.members:
+            eldest = max(episode.members, key=lambda mate: mate.length)
+            agent.shared, agent.length = eldest.shared, eldest.length
+        episode.members.append(agent)
+        episode.playing += 1
+        episode.largest = max(episode.largest, episode.playing)
+        return agent
+
+    def _record(self, episode: _Episode, result: float) -> None:
+        score, counted, episode.counts = self.score, episode.counts, False
+        if counted and episode.spoiled:
+            score.spoiled, self.begun = score.spoiled + 1, self.begun - 1
+            if score.spoiled > self.wanted + MOST_SPOILED:
+                raise PacelineError(
+                    "The game sent NaN or infinity in most episodes, so they cannot be scored. Look in its rewards and "
+                    "observations for a division by zero."
+                )
+        elif counted:
+            eldest = max(episode.members, key=lambda member: member.length)  # it has seen all that the group earned
+            score.returns.append(fmean(member.own for member in episode.members))
+            score.group_returns += [eldest.shared] * bool(episode.group)
+            score.lengths.append(eldest.length)
+            score.results.append(result)
+            score.cut += episode.cut

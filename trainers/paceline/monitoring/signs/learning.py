@@ -1,0 +1,114 @@
+"""Signs in how learning goes."""
+
+import numpy as np
+
+from paceline.monitoring import tags
+from paceline.monitoring.signs.evidence import Evidence, WarningSign, noise, smoothed
+
+
+def at_bounds(seen: Evidence) -> WarningSign | None:
+    """Full throttle can be right, so this counts only while nothing is being gained."""
+    watched = [tag for tag in seen.curves if tag.startswith(tags.AT_BOUND_PREFIX)]
+    stuck = [tag for tag in watched if len(shares := seen.values(tag)) >= 5 and shares[-5:].min() > 0.9]
+    if not stuck or not seen.is_stalled:
+        return None
+    return WarningSign(
+        "Continuous actions are stuck at their bounds",
+        f"Action {', '.join(tag.removeprefix(tags.AT_BOUND_PREFIX) for tag in stuck[:8])} is at -1 or 1 in over 90% of "
+        "steps, and the reward has not risen. Set normalize: true, or lower learning_rate, and start again.",
+        [seen.picture(stuck[0])],
+    )
+
+
+def entropy_gone(seen: Evidence) -> WarningSign | None:
+    entropy = seen.values(tags.ENTROPY)
+    # SAC steers its entropy to a low target on purpose.
+    if len(entropy) < 2 or seen.setting("trainer_type") == "sac" or entropy.max() < 0.1:
+        return None
+    if entropy[-min(3, len(entropy) - 1) :].max() >= max(0.02, 0.05 * entropy.max()) or not seen.is_stalled:
+        return None
+    return WarningSign(
+        "Entropy collapsed before the reward rose",
+        f"It is down to {entropy[-1]:.3g}, so the agent has all but stopped exploring. Raise beta or lower "
+        "learning_rate, and start again.",
+        [seen.picture(tags.ENTROPY), seen.picture(seen.reward_tag)],
+    )
+
+
+def blind_critic(seen: Evidence) -> WarningSign | None:
+    explained = seen.values(tags.EXPLAINED_VARIANCE)
+    if len(explained) < 10 or not seen.has_seen(200_000, 0.75) or seen.is_self_play:
+        return None
+    if np.median(explained[len(explained) // 2 :]) > 0.02 or not seen.is_stalled:
+        return None
+    return WarningSign(
+        "The critic explains nothing",
+        "It predicts returns no better than their average does, and the reward has not risen. The observations may not "
+        "show what the reward depends on: add that, or memory. Otherwise set normalize: true, or lower gamma.",
+        [seen.picture(tags.EXPLAINED_VARIANCE), seen.picture(seen.reward_tag)],
+    )
+
+
+def runaway_entropy_weight(seen: Evidence) -> WarningSign | None:
+    for tag in tags.ENTROPY_WEIGHTS:
+        weights = seen.values(tag)
+        if len(weights) >= 3 and weights[-1] > max(5.0, 5 * weights.min()) and weights[-1] > weights[-2]:
+            return WarningSign(
+                "SAC's entropy weight is running away",
+                f"It has risen from {weights.min():.3g} to {weights[-1]:.3g}, and will drown out a reward of usual "
+                "size. Scale the rewards and observations to about -1..1, or lower learning_rate.",
+                [seen.picture(tag)],
+            )
+    return None
+
+
+def not_numbers(seen: Evidence) -> WarningSign | None:
+    watched = (tag for tag in seen.curves if tag.startswith("Losses/") or tag == tags.REWARD)
+    if broken := [tag for tag in watched if len(seen.values(tag)) < len(seen.curves[tag])]:
+        return WarningSign(
+            "Some values are not numbers",
+            f"{broken[0]} holds NaN or infinity. Look for a division by zero in the game's rewards and "
+            "observations, then try a lower learning_rate.",
+            [seen.picture(broken[0])],
+        )
+    return None
+
+
+def collapse(seen: Evidence) -> WarningSign | None:
+    """A harder lesson or a better opponent lowers the score with nothing amiss."""
+    statistic, sign = seen.objective
+    tag, sign = (statistic, sign) if statistic in seen.curves else (seen.reward_tag, 1)
+    steps, scores = seen.steps(tag), sign * seen.values(tag)
+    began = seen.lesson_began
+    # The first points of a lesson still hold episodes of the one before.
+    steps, scores = (column[steps > began][bool(began) :] for column in (steps, scores))
+    if len(scores) < 8 or seen.is_self_play:
+        return None
+    span = min(10, max(3, len(scores) // 10))
+    means = smoothed(scores, span)
+    best, spread = int(means.argmax()), 4 * noise(scores)
+    had_skill = began or not seen.from_scratch or means[best] - means[0] > spread
+    if (
+        not had_skill
+        or means[best] - scores[-span:].max() <= 0
+        or means[best] - means[-1] <= max(np.ptp(means) / 2, spread, 0.1 * abs(means[best]))
+    ):
+        return None
+    what = "The reward" if tag == seen.reward_tag else tag
+    return WarningSign(
+        f"{what} fell from its best",
+        f"It reached {sign * means[best]:.4g} around step {steps[best + span // 2]:,}, and is now "
+        f"{sign * means[-1]:.4g}. {_way_back(seen, steps, scores, (means[best] + means[-1]) / 2)}",
+        [seen.picture(tag)],
+    )
+
+
+def _way_back(seen: Evidence, steps: np.ndarray, scores: np.ndarray, enough: float) -> str:
+    at_checkpoints = {step: float(np.interp(step, steps, scores)) for step in seen.checkpoints if step >= steps[0]}
+    if good := [step for step, score in at_checkpoints.items() if score > enough]:
+        step = max(good, key=lambda each: (at_checkpoints[each], each))
+        return f"To go back, stop the run, lower learning_rate, and run it again with --resume-from {step}."
+    return (
+        "No checkpoint from then is kept for --resume-from to go back to. Lower learning_rate, and keep more: lower "
+        "checkpoint_interval and raise keep_checkpoints."
+    )

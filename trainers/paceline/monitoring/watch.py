@@ -1,0 +1,122 @@
+"""Applying the warning signs' rules while a behaviour trains, however far apart its summaries are."""
+
+import json
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paceline.monitoring import tags
+from paceline.monitoring.curves import Point
+from paceline.monitoring.signs import warning_signs
+from paceline.monitoring.signs.evidence import Evidence, Picture, WarningSign
+from paceline.storage.files import write_or_warn
+
+logger = logging.getLogger(__name__)
+
+MOST_POINTS = 200  # then neighbours are merged, and points come half as often
+LEAST_SAMPLES = 10  # in a point of what is counted by episode; between bursts, only the short ones end
+BY_EPISODE = (tags.REWARD, tags.GROUP_REWARD, tags.EPISODE_LENGTH, tags.CUT_OFF, tags.DECIDED)
+
+
+class Watch:
+    """Keeps curves of its own in `evidence`, and gives each warning once."""
+
+    def __init__(self, behavior: str, evidence: Evidence, step: int, log: "WarningLog") -> None:
+        self.behavior, self.evidence, self.log = behavior, evidence, log
+        self.began = self.last_point = step
+        self.interval = int(np.clip(evidence.planned // 50, 200, 2000))
+        self.given: frozenset[str] = frozenset()
+        self.sums: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])  # total and count
+        self.peaks: dict[str, float] = {}
+        self.summed: set[str] = set()  # game statistics whose point is a total, not a mean
+        statistic, _ = evidence.objective
+        self.wanted = {
+            *BY_EPISODE,
+            *tags.ENTROPY_WEIGHTS,
+            tags.ENTROPY,
+            tags.EXPLAINED_VARIANCE,
+            tags.RATING,
+            statistic,
+        }
+        evidence.curves = {tag: _thinned(points) for tag, points in evidence.curves.items() if self.wants(tag)}
+
+    def wants(self, tag: str) -> bool:
+        return tag in self.wanted or tag.startswith(("Losses/", tags.LESSON_PREFIX))
+
+    def add(self, tag: str, total: float, count: int) -> None:
+        self.sums[tag][0] += total
+        self.sums[tag][1] += count
+
+    def peak(self, tag: str, value: float) -> None:
+        self.peaks[tag] = max(value, self.peaks.get(tag, value))
+
+    def is_due(self, step: int) -> bool:
+        return step - self.last_point >= self.interval
+
+    def judge(self, step: int) -> None:
+        evidence, points = self.evidence, self.peaks
+        for tag, (total, count) in list(self.sums.items()):
+            if tag in self.summed:
+                points[tag] = total * evidence.settings["summary_freq"] / max(1, step - self.last_point)
+                self.sums[tag] = [0.0, 0.0]
+            elif count >= (LEAST_SAMPLES if tag in BY_EPISODE else 1):
+                points[tag] = total / count
+                del self.sums[tag]
+        for tag, value in points.items():
+            evidence.curves.setdefault(tag, []).append(Point(step, 0.0, value))
+        if len(evidence.curves.get(tags.LARGEST_REWARD, ())) > MOST_POINTS:
+            evidence.curves, self.interval = (
+                {tag: _thinned(each) for tag, each in evidence.curves.items()},
+                2 * self.interval,
+            )
+        self.peaks, self.last_point, evidence.watched = {}, step, step - self.began
+        for name, sign in warning_signs(evidence, self.given):
+            self.given |= {name}
+            logger.warning("%s: %s. %s [%s]", self.behavior, sign.title, sign.advice, name)
+            self.log.add(self.behavior, name, step, sign)
+
+
+def _thinned(points: list[Point]) -> list[Point]:
+    if len(points) <= MOST_POINTS // 2:
+        return points
+    values = np.array([point.value for point in points])
+    groups = np.array_split(np.arange(len(points), dtype=np.int64), MOST_POINTS // 2)
+    return [points[group[-1]]._replace(value=float(values[group].mean())) for group in groups]
+
+
+class WarningLog:
+    """The warnings that a run has given, with their pictures, for the report."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def read(self) -> dict[str, dict[str, tuple[int, WarningSign]]]:
+        """By behaviour and rule. A damaged file counts as none."""
+        with suppress(OSError, ValueError, TypeError, AttributeError):
+            return {
+                behavior: {name: _sign(*entry) for name, entry in entries.items()}
+                for behavior, entries in json.loads(self.path.read_bytes()).items()
+            }
+        return {}
+
+    def add(self, behavior: str, name: str, step: int, sign: WarningSign) -> None:
+        self._change(behavior, lambda given: given | {name: (step, sign)})
+
+    def forget_after(self, behavior: str, step: int) -> None:
+        self._change(behavior, lambda given: {name: entry for name, entry in given.items() if entry[0] <= step})
+
+    def _change(self, behavior: str, change: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+        everything = self.read()
+        if (changed := change(everything.get(behavior, {}))) != everything.get(behavior, {}):
+            write_or_warn(self.path, json.dumps(everything | {behavior: changed}).encode("utf-8"))
+
+
+def _sign(step: int, plain: Sequence[Any]) -> tuple[int, WarningSign]:
+    title, advice, pictures = plain
+    drawn = [Picture(str(name), str(unit), [*map(float, x)], [*map(float, y)]) for name, unit, x, y in pictures]
+    return int(step), WarningSign(str(title), str(advice), drawn)

@@ -1,0 +1,133 @@
+"""A comparison in words and tables, for the console and as a page. Both show the same sections."""
+
+from collections.abc import Iterator
+from html import escape
+from typing import Any, NamedTuple
+
+from paceline.report.charts import Line, chart, run_class
+from paceline.report.frame import html_page, html_table
+
+Plain = dict[str, Any]
+TOO_CLOSE = "too close to tell"
+
+
+class ComparisonSection(NamedTuple):
+    title: str
+    verdicts: list[str]
+    tables: list[list[list[str]]]  # the first row of each is its head
+    figure: str = ""
+
+
+def comparison_text(comparison: Plain) -> str:
+    lines = []
+    for section in _sections(comparison):
+        lines += [section.title, ""]
+        for table in section.tables:
+            widths = [max(map(len, column)) for column in zip(*table)]
+            lines += ["  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in table] + [""]
+        lines += [*section.verdicts, ""]
+    return "\n".join(lines).rstrip()
+
+
+def comparison_page(comparison: Plain) -> str:
+    body = ""
+    for section in _sections(comparison):
+        verdicts = "".join(f"<li>{escape(verdict)}</li>" for verdict in section.verdicts)
+        tables = [
+            html_table([*map(escape, head)], ([*map(escape, row)] for row in rows)) for head, *rows in section.tables
+        ]
+        body += f'<section><h2>{escape(section.title)}</h2><ul class="signs">{verdicts}</ul>{"<br>".join(tables)}'
+        body += f'<br><div class="charts lead">{section.figure}</div></section>'
+    legend = "".join(
+        f'<label {run_class(index)}><input type="checkbox" checked>{escape(name)}</label>'
+        for index, name in enumerate(comparison["models"])
+    )
+    return html_page(f"{len(comparison['models'])} models compared", legend, body)
+
+
+def _sections(comparison: Plain) -> Iterator[ComparisonSection]:
+    if "tournament" in comparison:
+        yield _tournament(comparison)
+    for behavior, found in comparison.get("behaviors", {}).items():
+        yield _behavior(behavior, found, comparison)
+
+
+def _behavior(behavior: str, found: Plain, comparison: Plain) -> ComparisonSection:
+    rows, names, measure = found["models"], comparison["models"], found["measure"]
+    table = [["", *names], ["return", *(_mean(row["return"]) for row in rows)]]
+    table += [[tag, *(_mean(row["statistics"][tag]) for row in rows)] for tag in rows[0]["statistics"]]
+    verdicts = [
+        _verdict(row["model"], names[0], row["against_first"], f"Its {measure} differs by", comparison)
+        for row in rows[1:]
+    ]
+    verdicts += [
+        f"{row['model']}: {cut} episodes had not ended at --step-limit."
+        for row in rows
+        if (cut := row["cut_at_step_limit"])
+    ]
+    tables, figure = [table], ""
+    if cells := rows[0]["grid"]:
+        grid = [[_point(each[0]), *map(_cell, each)] for each in zip(*(row["grid"] for row in rows))]
+        tables.append([[f"{measure} at", *names], *grid])
+        for row in rows:
+            weakest = (max if found["lower_is_better"] else min)(row["grid"], key=lambda cell: cell["mean"])
+            verdicts.append(f"{row['model']} is weakest at {_point(weakest)}.")
+        varied = [key for key in cells[0]["parameters"] if len({cell["parameters"][key] for cell in cells}) > 1]
+        if len(varied) == 1:
+            curves = [sorted((cell["parameters"][varied[0]], cell["mean"]) for cell in row["grid"]) for row in rows]
+            figure = chart(measure, [Line(at, *zip(*curve)) for at, curve in enumerate(curves)], varied[0], 580)
+    direction = ", where lower is better" * found["lower_is_better"]
+    played = f"{comparison['episodes']} episodes each{' at each setting' * bool(cells)}"
+    title = f"{behavior}: {played}, judged by {measure}{direction}"
+    return ComparisonSection(title, verdicts, tables, figure)
+
+
+def _tournament(comparison: Plain) -> ComparisonSection:
+    names, (rows, matches) = comparison["models"], (comparison["tournament"][key] for key in ("models", "matches"))
+    standings, results = [["", "rating", "wins", "draws", "losses", "return"]], [["match", "wins", "draws", "losses"]]
+    for index, row in enumerate(rows):
+        counts = [(m["wins"], m["draws"], m["losses"]) for m in matches if m["model"] == index]
+        counts += [(m["losses"], m["draws"], m["wins"]) for m in matches if m["against"] == index]
+        standings.append(
+            [row["model"], f"{row['rating']:.0f}", *(str(sum(each)) for each in zip(*counts)), _mean(row["return"])]
+        )
+    titles = [f"{names[match['model']]} against {names[match['against']]}" for match in matches]
+    results += [[title, *(str(match[key]) for key in results[0][1:])] for title, match in zip(titles, matches)]
+    tables = [standings, results]
+    if matches[0]["grid"]:
+        cells = zip(*(match["grid"] for match in matches))
+        grid = [[_point(each[0]), *(f"{0.5 + c['difference']:.0%} {_mark(c)}".strip() for c in each)] for each in cells]
+        tables.append([["share won at", *titles], *grid])
+    verdicts = [
+        _verdict(names[match["model"]], names[0], match, "Its share of the games differs from a half by", comparison)
+        for match in matches
+        if match["against"] == 0
+    ]
+    return ComparisonSection("Round robin, from both sides", verdicts, tables)
+
+
+def _verdict(name: str, first: str, judged: Plain, lead: str, comparison: Plain) -> str:
+    ends = judged["interval"]
+    within = f" ({100 * comparison['confidence']:.4g}% interval {ends[0]:+.4g} to {ends[1]:+.4g})" if ends else ""
+    detail = f"{lead} {judged['difference']:+.4g}{within}."
+    if judged["verdict"] != TOO_CLOSE:
+        return f"{name} is {judged['verdict']} than {first}. {detail}"
+    advice = " To halve that interval, play four times as many --episodes." if not ends or ends[0] != ends[1] else ""
+    return f"{name} and {first} are {TOO_CLOSE} from this many episodes. {detail}{advice}"
+
+
+def _mean(value: Plain) -> str:
+    ends = value["interval_95"]
+    return f"{value['mean']:.4g}" + (f" +/- {(ends[1] - ends[0]) / 2:.2g}" if ends else "")
+
+
+def _mark(judged: Plain | None) -> str:
+    return f"({judged['verdict']})" if judged and judged["verdict"] != TOO_CLOSE else ""
+
+
+def _cell(cell: Plain) -> str:
+    return f"{_mean(cell)} {_mark(cell['against_first'])}".strip()
+
+
+def _point(cell: Plain) -> str:
+    return ", ".join(f"{name}={value:g}" for name, value in cell["parameters"].items())
