@@ -84,7 +84,39 @@ def test_memory_follows_each_agent_and_clears_with_its_episode():
 
 def test_a_group_is_scored_by_its_last_member():
     score = play(scene_env("squad"), {"Squad": Scripted(lambda seen, count: seen[:, 0])}, 48)["Squad"]
-    assert (score.returns, score.group_returns) == ([0] * 48, [1] * 16)
+    assert (score.returns, score.group_returns) == ([0] * 48, [1] * 48)
+
+
+class Relay(LocalEnv):
+    """One group, which earns 1 a step for 6 steps. Its founder leaves after 4, and another joins after 2.
+
+    In every second episode the founder's reward is NaN once.
+    """
+
+    spec = SCENES["hallway"](0).spec
+
+    def start(self):
+        self.time = 0
+        return self.report()
+
+    def step(self, actions):
+        self.time += 1
+        return self.report()
+
+    def report(self):
+        age, again = self.time % 6, self.time % 6 == 0 and self.time > 0
+        rows = [(2, 1, True)] * again + [(1, age > 0, age == 4)] * (age <= 4) + [(2, age > 2, False)] * (age >= 2)
+        ids, shared, done = (np.array(column) for column in zip(*rows))
+        own, seen = np.where((ids == 1) & (self.time % 12 == 7), np.nan, 0), [np.zeros((len(ids), 4), np.float32)]
+        return [Steps("Relay", 0, self.spec, ids, seen, own, done, done & False, None, ids * 0 + 7, shared * 1.0)]
+
+    def close(self):
+        pass
+
+
+def test_a_group_is_one_episode_whoever_joins_and_one_with_nan_is_left_out():
+    score = play(Relay(), {"Relay": Scripted(lambda seen, count: count * 0)}, 3)["Relay"]
+    assert (score.returns, score.group_returns, score.lengths, score.spoiled) == ([0] * 3, [6] * 3, [6] * 3, 2)
 
 
 def test_an_endless_episode_is_scored_at_the_step_limit():

@@ -12,6 +12,7 @@ from paceline.monitoring import tags
 from paceline.monitoring.curves import Point
 from paceline.monitoring.events import TensorBoardWriter
 from paceline.monitoring.signs import warning_signs
+from paceline.monitoring.signs.evidence import Evidence
 from paceline.monitoring.statistics import Statistics
 from paceline.report.charts import HEIGHT, MOST_POINTS, Line, chart
 from paceline.report.page import render_page
@@ -50,7 +51,7 @@ def test_runs_share_charts_and_only_real_differences_are_listed(tmp_path):
     html = render_page(read_runs(["a", "b"], tmp_path))
     page = Page(html)
     lines = [json.loads(attributes["data-readings"]) for tag, attributes in page.elements if tag == "g"]
-    assert [[reward for _, reward in line] for line in lines[:2]] == [["1", "5", "4"], ["0", "0", "0"]]
+    assert [[reward for _, reward in line] for line in lines[1:3]] == [["1", "5", "4"], ["0", "0", "0"]]
     differences = page.text[page.text.index("Settings that differ") + 1 : page.text.index("Settings in common")]
     assert differences == ["Setting", "a", "b", "hyperparameters.beta", "0.1", "0.2"]
     assert page.text.count("The reward never varies") == 1
@@ -113,17 +114,18 @@ FALLING = [0, 2, 4, 6, 8, 10, 10, 10, 10, 1, 1, 1]
         ({tags.ENTROPY: [1.4] * 12, tags.REWARD: [1, 2]}, "ppo", ["No episode ends after step 2"]),
         ({tags.REWARD: [-1] * 5}, "ppo", ["The reward never varies"]),
         ({tags.REWARD: [0] * 12, tags.GROUP_REWARD: RISING}, "poca", []),
-        ({tags.REWARD: RISING, tags.ENTROPY: [1.4, 0.03]}, "ppo", ["Entropy collapsed"]),
+        ({tags.REWARD: RISING, tags.ENTROPY: [1.4, 0.03]}, "ppo", []),
+        ({tags.REWARD: [1, 2] * 6, tags.ENTROPY: [1.4, 0.03]}, "ppo", ["Entropy collapsed before the reward rose"]),
         ({tags.REWARD: RISING, tags.ENTROPY: [1.4, -0.5]}, "sac", []),
         ({tags.REWARD: RISING, tags.LARGEST_INPUT: [250]}, "ppo", ["Inputs are far from unit scale"]),
         ({tags.REWARD: RISING, "Losses/Value Loss": [1, math.nan]}, "ppo", ["Some values are not numbers"]),
         ({tags.REWARD: FALLING}, "ppo", ["The reward fell from its best"]),
-        ({tags.REWARD: FALLING, tags.LESSON_PREFIX + "wall": [0, 1]}, "ppo", []),
+        ({tags.REWARD: FALLING, tags.LESSON_PREFIX + "wall": [0] * 9 + [1] * 3}, "ppo", []),
     ],
 )
 def test_warning_signs(curves, trainer, titles):
     points = {tag: [Point(step, 0, value) for step, value in enumerate(values, 1)] for tag, values in curves.items()}
-    assert [sign.title for sign in warning_signs(points, {"trainer_type": trainer})] == titles
+    assert [sign.title for _, sign in warning_signs(Evidence(points, {"trainer_type": trainer}))] == titles
 
 
 def test_runs_of_mlagents_read_as_in_tensorboard(corpus):

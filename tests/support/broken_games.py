@@ -3,7 +3,7 @@
 from support.cue_game import block
 
 RIVALS = {"self_play": {"save_steps": 1000, "team_change": 2000, "swap_steps": 500}}
-WILD = {"learning_rate": 0.1, "learning_rate_schedule": "constant", "beta": 0}
+WILD = {"learning_rate": 1, "learning_rate_schedule": "constant", "beta": 0}
 STEPS = {"max_steps": 8000, "summary_freq": 100_000}
 
 
@@ -32,5 +32,5 @@ BROKEN = {
     "critic": [broken({"blind": True})],
     "entropy_weight": [broken({"gain": 3000}, {"steps_per_update": 8, "learning_rate": 0.01}, trainer_type="sac")],
     "not_numbers": [broken({"gain": 1e14, "scale": 1e14}, reward_signals={"extrinsic": {"strength": 1e10}})],
-    "collapse": [broken({}, checkpoint_interval=2000), broken({"blind": True}, max_steps=16_000)],
+    "collapse": [broken({"blind_after": 5000}, checkpoint_interval=2000)],
 }

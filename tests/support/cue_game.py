@@ -6,7 +6,9 @@ Each agent sees a cue of -1 or 1 as its first observation, and earns 1 for actin
 import itertools
 import json
 import logging
+import os
 import re
+import time
 
 import numpy as np
 
@@ -32,6 +34,7 @@ DEFAULTS = {
     "scale": 1,  # multiplies every observation
     "dead": None,  # the last observation is always this
     "blind": False,  # the cue that is shown is not the one that pays
+    "blind_after": 10**9,  # steps
     "cut": False,  # episodes end by the time limit
     "gain": 1,  # multiplies the reward
     "legal": None,  # only so many choices are allowed
@@ -53,7 +56,8 @@ class Crowd:
     def act(self, actions):
         choice = actions.discrete[:, 0] if self.branches else actions.continuous[:, 0] > 0
         self.right = choice == np.where(self.second_cue & (self.seen[:, -1] > 0), 2, self.seen[:, 0] > 0)
-        if self.blind:
+        self.blind_after -= self.agents
+        if self.blind or self.blind_after < 0:
             self.right = self.rng.random(self.agents) < 0.5
         self.age += 1
 
@@ -63,7 +67,7 @@ class Crowd:
             self.seen[:, -1] = self.dead
         last = self.age >= self.length
         pays = {"cue": self.right, "farm": 1 - self.right, "win": (2.0 * self.right - 1) * last}
-        paid = pays.get(self.pay, self.pay) * np.ones(self.agents) * self.gain
+        paid = pays.get(self.pay, self.pay) * np.ones(self.agents) * float(self.gain)
         rows = [(self.ids, paid, self.age >= self.length)]
         if self.age >= self.length:
             self.reset()
@@ -112,6 +116,19 @@ class Cues(LocalEnv):
 
     def close(self):
         pass
+
+
+class FaultyCopy(Cues):
+    """Sound in training. The copy that evaluation starts, which has port 0, is not."""
+
+    def __init__(self, options, fault):
+        super().__init__(options, [{}])
+        self.fault = None if options.port else fault
+
+    def step(self, actions):
+        if self.fault:
+            {"raise": lambda: 1 / 0, "exit": lambda: os._exit(3), "hang": lambda: time.sleep(600)}[self.fault]()
+        return super().step(actions)
 
 
 def block(hyperparameters=(), network=(), **more):

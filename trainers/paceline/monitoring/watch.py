@@ -19,6 +19,7 @@ from paceline.storage.files import write_or_warn
 logger = logging.getLogger(__name__)
 
 MOST_POINTS = 200  # then neighbours are merged, and points come half as often
+JUDGING_STEPS = 5000
 LEAST_SAMPLES = 10  # in a point of what is counted by episode; between bursts, only the short ones end
 BY_EPISODE = (tags.REWARD, tags.GROUP_REWARD, tags.EPISODE_LENGTH, tags.CUT_OFF, tags.DECIDED)
 
@@ -28,7 +29,7 @@ class Watch:
 
     def __init__(self, behavior: str, evidence: Evidence, step: int, log: "WarningLog") -> None:
         self.behavior, self.evidence, self.log = behavior, evidence, log
-        self.began = self.last_point = step
+        self.began = self.last_point = self.last_judged = step
         self.interval = int(np.clip(evidence.planned // 50, 200, 2000))
         self.given: frozenset[str] = frozenset()
         self.sums: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])  # total and count
@@ -58,7 +59,8 @@ class Watch:
     def is_due(self, step: int) -> bool:
         return step - self.last_point >= self.interval
 
-    def judge(self, step: int) -> None:
+    def add_points(self, step: int) -> bool:
+        """Returns whether it is time to apply the rules, which costs more than this."""
         evidence, points = self.evidence, self.peaks
         for tag, (total, count) in list(self.sums.items()):
             if tag in self.summed:
@@ -75,7 +77,11 @@ class Watch:
                 2 * self.interval,
             )
         self.peaks, self.last_point, evidence.watched = {}, step, step - self.began
-        for name, sign in warning_signs(evidence, self.given):
+        return step - self.last_judged >= min(JUDGING_STEPS, evidence.planned // 20)
+
+    def judge(self, step: int) -> None:
+        self.last_judged = step
+        for name, sign in warning_signs(self.evidence, self.given):
             self.given |= {name}
             logger.warning("%s: %s. %s [%s]", self.behavior, sign.title, sign.advice, name)
             self.log.add(self.behavior, name, step, sign)

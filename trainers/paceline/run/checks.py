@@ -139,6 +139,8 @@ class RunChecks:
         if learner.settings.self_play:
             watch.peak(tags.TEAMS, len({team.team_id for team in self.self_play.teams}))
         watch.summed = {name for name, aggregation in self.game_statistics.items() if aggregation == Aggregation.SUM}
+        if not watch.add_points(learner.step) and learner.training:
+            return
         watch.evidence.game_statistics = list(self.game_statistics)
         watch.evidence.checkpoints = [
             *map(step_in_name, numbered_files(self.folder.behavior_folder(learner.name), "pt"))

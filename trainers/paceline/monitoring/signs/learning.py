@@ -23,7 +23,7 @@ def at_bounds(seen: Evidence) -> WarningSign | None:
 def entropy_gone(seen: Evidence) -> WarningSign | None:
     entropy = seen.values(tags.ENTROPY)
     # SAC steers its entropy to a low target on purpose.
-    if len(entropy) < 2 or seen.setting("trainer_type") == "sac" or entropy.max() < 0.1:
+    if len(entropy) < 2 or seen.setting("trainer_type") == "sac":
         return None
     if entropy[-min(3, len(entropy) - 1) :].max() >= max(0.02, 0.05 * entropy.max()) or not seen.is_stalled:
         return None
