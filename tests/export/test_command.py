@@ -50,7 +50,7 @@ def test_a_different_model_is_replaced_only_by_force(models, tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["second"], "no checkpoint or run 'second'"),
+        (["second"], "second does not exist"),
         (["results"], "no checkpoint in results"),
         (["first", "-o", "one.onnx"], "has 2 behaviors"),
         (["other.pt"], "not a checkpoint"),

@@ -112,7 +112,7 @@ def test_unitys_own_models_pass(corpus):
 
 
 def test_the_command_describes_and_gives_a_verdict(model, tmp_path, capsys):
-    arguments = argparse.Namespace(model=tmp_path / "model.onnx")
+    arguments = argparse.Namespace(model=tmp_path / "model.onnx", results_dir=tmp_path)
     arguments.model.write_bytes(model.SerializeToString())
     assert inspect.run(arguments) == 0
     assert {"Input obs_1: [2]", "Discrete branches: [2, 3]"} <= set(capsys.readouterr().out.splitlines())

@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+import torch
 import yaml
 
 import paceline
@@ -170,3 +171,19 @@ def test_a_run_id_that_looks_like_a_date_stays_text(desk, tmp_path, text):
     assert read_configuration(path)["checkpoint_settings"]["run_id"] == text
     assert main(["report", str(path.parent), "--output", str(tmp_path / "report.html")]) == 0
     assert yaml.safe_load(yaml.safe_dump(read_settings(path).as_dict()))["checkpoint_settings"]["run_id"] == text
+
+
+def test_going_back_in_a_run_of_ml_agents(desk, corpus):
+    folder = (
+        shutil.copytree(corpus / "runs/3dball_ppo_0.30.0", desk.results / "a", copy_function=shutil.copyfile) / "3DBall"
+    )
+    older = torch.load(folder / "checkpoint.pt", weights_only=True)
+    older["global_step"]["_GlobalSteps__global_step"].fill_(1000)
+    torch.save(older, folder / "3DBall-1000.pt")
+    latest, crowd = (
+        (folder / "checkpoint.pt").read_bytes(),
+        {"name": "3DBall", "size": 8, "branches": [], "continuous": 2},
+    )
+    behaviors = {"3DBall": block(network={"normalize": True, "hidden_units": 128}, max_steps=1500)}
+    assert "from step 1000." in desk.train(behaviors, crowd, resume_from=2000)
+    assert (folder / "set_aside/1/checkpoint.pt").read_bytes() == latest and desk.saved("3DBall")["step"] < 2000

@@ -165,3 +165,20 @@ def test_a_fault_in_the_evaluations_game_costs_one_evaluation(desk, fault):
     env = {"env_path": "python:support.cue_game:FaultyCopy", "env_args": [f"fault={fault}"], "timeout_wait": 2}
     said = desk.train(block(evaluation={"interval": 10**6}), env=env | {"in_process": False})
     assert "The evaluation of Bot at step" in said and "failed" in said and desk.saved()["step"] > 600
+
+
+def test_each_point_of_a_grid_has_its_own_luck(run):
+    cells = run("compare", "good", "good", "--parameter", "unused=1,2,3", "--json")["behaviors"]["Bot"]["models"][1][
+        "grid"
+    ]
+    assert len({cell["mean"] for cell in cells}) > 1
+    assert [cell["against_first"]["difference"] for cell in cells] == [0, 0, 0]
+
+
+def test_sides_that_are_different_behaviours_and_can_both_win(run):
+    sides = [{"name": "Bot-best", "pay": "win"}, {"name": "Mage", "team": 1, "pay": "win"}]
+    assert list(run("eval", "odd", "--opponent", "odd", "--team", 1, "--json", crowds=sides)) == ["Mage"]
+    assert "Bot-best: 100 episodes" in run("eval", "odd", "--opponent", "odd", crowds=sides)
+    assert "No model plays Mage" in run("compare", *["results/odd/Bot-best.onnx"] * 2, crowds=sides)
+    both = [{"pay": "win"}, {"pay": "win", "team": 1}]
+    assert "too close to tell" in run("compare", "good", "good", crowds=both)

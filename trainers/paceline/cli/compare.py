@@ -10,6 +10,7 @@ from pathlib import Path
 from paceline.cli.eval import add_play_arguments, parameter, playing
 from paceline.cli.progress import progress_bar
 from paceline.cli.run_flags import RUN_HELP, add_run_argument
+from paceline.monitoring.logs import said_once
 from paceline.report.comparison import comparison_page, comparison_text
 from paceline.settings import ObjectiveSettings
 from paceline.storage.files import write_output
@@ -52,6 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
     objective = ObjectiveSettings(statistic=statistic, lower_is_better=arguments.lower_is_better)
     for name, listed in arguments.grid:
         grid[name] = list(dict.fromkeys([*grid.get(name, []), *listed]))
+    said_once()
     names = [arguments.first, *arguments.others]
     try:
         with contextlib.redirect_stdout(sys.stderr), progress_bar("Playing") as advance:

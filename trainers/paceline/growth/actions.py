@@ -38,11 +38,12 @@ def match_actions(old: ActionSpec, new: ActionSpec, moved: MovedSettings) -> tup
 
 
 def _pair_branches(old: Sequence[int], new: Sequence[int]) -> list[int]:
-    """In order. If some were added or removed, the sizes of the others usually show which."""
+    """In order, if all still fit that way. Otherwise the sizes usually show which were added or removed."""
     shorter, longer = sorted((old, new), key=len)
     remaining = iter(enumerate(longer))
     found = [next((at for at, size in remaining if size == wanted), NEW) for wanted in shorter]
-    if len(old) == len(new) or NEW in found:
+    all_fit = len(old) <= len(new) and all(before <= now for before, now in zip(old, new))
+    if all_fit or len(old) == len(new) or NEW in found:
         return padded(len(old), len(new))
     if len(new) < len(old):
         return found

@@ -72,3 +72,16 @@ def configure_logging(debug: bool = False) -> None:
         logger = logging.getLogger(name)
         logger.handlers = [handler, *(other for other in logger.handlers if not isinstance(other, ConsoleHandler))]
         logger.setLevel(logging.DEBUG if debug else logging.INFO)
+
+
+def said_once() -> None:
+    """For a command that starts the same game many times."""
+    said: set[str] = set()
+
+    def is_news(record: logging.LogRecord) -> bool:
+        known = record.getMessage() in said
+        said.add(record.getMessage())
+        return not known
+
+    for handler in logging.getLogger(LOGGERS[0]).handlers:
+        handler.addFilter(is_news)

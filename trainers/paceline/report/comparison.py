@@ -71,7 +71,8 @@ def _behavior(behavior: str, found: Plain, comparison: Plain) -> ComparisonSecti
         tables.append([[f"{measure} at", *names], *grid])
         for row in rows:
             weakest = (max if found["lower_is_better"] else min)(row["grid"], key=lambda cell: cell["mean"])
-            verdicts.append(f"{row['model']} is weakest at {_point(weakest)}.")
+            if any(cell["mean"] != weakest["mean"] for cell in row["grid"]):
+                verdicts.append(f"{row['model']} is weakest at {_point(weakest)}.")
         varied = [key for key in cells[0]["parameters"] if len({cell["parameters"][key] for cell in cells}) > 1]
         if len(varied) == 1:
             curves = [sorted((cell["parameters"][varied[0]], cell["mean"]) for cell in row["grid"]) for row in rows]

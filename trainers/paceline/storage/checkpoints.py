@@ -83,8 +83,8 @@ class Checkpoints:
         self.wait()
         folder, step = self._folder.behavior_folder(behavior), step_of(origin.path, origin.state)
         later = later_files(folder, step)
-        if origin.path != folder / LATEST and (folder / LATEST).exists() and not (later and "format" in origin.state):
-            later.append(folder / LATEST)  # no numbered file may hold the same
+        if origin.path != folder / LATEST and (folder / LATEST).exists() and "format" not in origin.state:
+            later.append(folder / LATEST)  # it is not replaced until the next save, and would win till then
         if later:
             logger.info(
                 "%s goes back to step %d. Its later checkpoints are now in %s.",

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -12,9 +13,11 @@ from paceline.inference.scoring import look
 from paceline.settings import ObjectiveSettings
 from paceline.studies.evaluation import Cast, Played, PlaySettings
 from paceline.studies.models import ModelSet
-from paceline.studies.tournament import can_meet, games_between, ratings
+from paceline.studies.tournament import can_meet, games_between, outcomes, ratings
 from paceline_envs.env import Env, Sampler
 from paceline_envs.errors import PacelineError
+
+logger = logging.getLogger(__name__)
 
 RETURN = "return"
 FALSE_ALARMS = 0.05  # shared among all of one comparison's verdicts
@@ -46,7 +49,7 @@ class Comparison:
     def run(self) -> Plain:
         with ExitStack() as self.kept_open:
             self.editor: Env | None = None
-            with self._game(self.points[0]) as env:
+            with self._game(self.points[0]) as (env, _):
                 cast = look(env)
             free = self.settings.team is None and self.settings.opponent is None
             is_tournament = free and can_meet(self.contestants, self.settings, cast)
@@ -54,19 +57,23 @@ class Comparison:
         return {"models": [each.label for each in self.contestants], "episodes": self.settings.episodes} | found
 
     @contextmanager
-    def _game(self, point: Mapping[str, float]) -> Iterator[Env]:
-        """A game takes its seed as it starts, so each play gets a new one. The Editor can only be reset."""
+    def _game(self, point: Mapping[str, float], number: int = 0) -> Iterator[tuple[Env, PlaySettings]]:
+        """A game takes its seed as it starts, so each play starts it again. The Editor can only be reset.
+
+        Plays that are averaged together each have another `number`, or they would repeat each other's luck.
+        """
         parameters = dict(self.settings.parameters) | {
             name: Sampler("constant", (value,)) for name, value in point.items()
         }
-        settings = dataclasses.replace(self.settings, parameters=parameters)
+        options = dataclasses.replace(self.settings.options, seed=self.settings.options.seed + 2 * number)
+        settings = dataclasses.replace(self.settings, options=options, parameters=parameters)
         if settings.options.path is None:
             self.editor = self.editor or self.kept_open.enter_context(settings.game())
             self.editor.set_parameters(parameters)
-            yield self.editor
+            yield self.editor, settings
         else:
             with settings.game() as env:
-                yield env
+                yield env, settings
         self.done += bool(self.total)
 
     def _advance(self, share: float) -> None:
@@ -79,11 +86,19 @@ class Comparison:
         if not behaviors:
             listed = "; ".join(f"{m.label} plays {', '.join(each)}" for m, each in zip(self.contestants, scored))
             raise PacelineError(f"These have no behaviour in common: {listed}. Choose one with --behavior.")
+        covered = [(each.behavior, each.team) for each in lineups[0]]
+        if idle := [f"{name} (team {team})" for name, team in cast if not {(name, team), (name, None)} & {*covered}]:
+            logger.warning("No model plays %s, which will take zero actions. --opponent names one.", ", ".join(idle))
         self.total = len(self.points) * len(self.contestants)
         played: list[list[Played]] = [[] for _ in self.contestants]
-        for point, (models, plays) in itertools.product(self.points, zip(self.contestants, played)):
-            with self._game(point) as env:  # new policies too, so that their samples start from the seed
-                plays.append(self.settings.play(env, self.settings.entrants(models, cast), self._advance))
+        for (number, point), (models, plays) in itertools.product(
+            enumerate(self.points), zip(self.contestants, played)
+        ):
+            with self._game(point, number) as (
+                env,
+                settings,
+            ):  # new policies too, so that their samples start from the seed
+                plays.append(settings.play(env, settings.entrants(models, cast), self._advance))
         confidence = 1 - FALSE_ALARMS / (len(behaviors) * (len(self.contestants) - 1))
         return {
             "confidence": confidence,
@@ -137,12 +152,12 @@ class Comparison:
         returns: list[list[Estimate]] = [[] for _ in self.contestants]
         for first, second in pairs:
             shares, results = [], []
-            for point, team in itertools.product(self.points, sides):
-                with self._game(point) as env:
+            for number, (point, team) in enumerate(itertools.product(self.points, sides)):
+                with self._game(point, number) as (env, settings):
                     rivals = self.contestants[second], self.contestants[first]
-                    own, other = games_between(env, *rivals, team, self.settings, cast, self._advance)
-                shares.append(Estimate.of([result - 0.5 for result in own.results]))
-                results += own.results
+                    own, other = games_between(env, *rivals, team, settings, cast, self._advance)
+                shares.append(Estimate.of([result - 0.5 for result in outcomes(own, other)]))
+                results += outcomes(own, other)
                 returns[second].append(Estimate.of(own.totals))
                 returns[first].append(Estimate.of(other.totals))
             cells = [
@@ -172,7 +187,7 @@ def any_is_worse(comparison: Plain) -> bool:
 
 
 def _saved_objective(contestants: Sequence[ModelSet], behavior: str) -> ObjectiveSettings:
-    for saved in filter(None, (models.saved_settings() for models in contestants)):
+    for saved in filter(None, (models.saved_settings for models in contestants)):
         if (block := saved.behaviors.get(behavior)) and block.objective:
             return block.objective
     return ObjectiveSettings()

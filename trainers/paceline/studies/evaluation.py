@@ -53,7 +53,7 @@ class PlaySettings:
     def as_trained(self, candidates: Sequence[ModelSet]) -> "PlaySettings":
         """With the first run's own environment, unless another was named, and its last lessons' parameters."""
         for models in candidates:
-            if saved := models.saved_settings():
+            if saved := models.saved_settings:
                 options, path = self.options, saved.env_settings.env_path
                 # A run can be a stranger's, so its files never choose a program or module to run.
                 if options.path is None and path and re.fullmatch(r"(builtin|gym):[^:]+", path):
@@ -79,12 +79,13 @@ class PlaySettings:
         if self.behavior and self.behavior not in own:
             raise PacelineError(f"{models.label} has no model for {self.behavior}, only: {', '.join(own)}.")
         scored = {self.behavior: own[self.behavior]} if self.behavior else own
+        team = self.team
+        if team is None and self.opponent and all(name in scored for name, _ in cast):
+            team = min(team for _, team in cast)
+        scored = {name: policy for name, policy in scored.items() if (name, team) in cast} or scored
         unscored = {name: policy for name, policy in own.items() if name not in scored}
         if self.opponent is None:
-            return entrants_for(scored, self.episodes, self.team, unscored)
-        team = self.team
-        if team is None and all(name in scored for name, _ in cast):
-            team = min(team for _, team in cast)
+            return entrants_for(scored, self.episodes, team, unscored)
         rest = {key: spec for key, spec in cast.items() if key[0] not in scored or team not in (None, key[1])}
         if not rest:
             raise PacelineError(f"There is nobody for --opponent to play: the game has only {_listed(cast)}.")
@@ -113,7 +114,7 @@ def evaluate(
     models = settings.models(name)
     settings = settings.as_trained([models])
     with settings.game() as env:
-        cast = look(env) if models.is_lone_file or settings.opponent else {}
+        cast = look(env) if models.is_lone_file or settings.opponent or settings.team is not None else {}
         played = settings.play(env, settings.entrants(models, cast), on_progress)
     statistics = {tag: {"mean": each.mean, "interval_95": each.interval()} for tag, each in played.statistics.items()}
     is_match = settings.opponent is not None

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from paceline.inference.playback import Policy
@@ -24,11 +25,12 @@ class ModelSet:
     def is_lone_file(self) -> bool:
         return self.named.path.is_file()
 
+    @cached_property
     def saved_settings(self) -> RunSettings | None:
         path = self.named.run and self.named.run / CONFIGURATION
         if not path or not path.is_file():
             return None
-        quiet = {"force": False, "load_model": False, "train_model": False}
+        quiet = {"force": False, "load_model": False, "train_model": False, "inference": True}
         return read_settings(path, {"checkpoint_settings": quiet})
 
     def policies(

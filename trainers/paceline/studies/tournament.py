@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 from paceline.inference.scorer import Score
@@ -37,6 +38,13 @@ def games_between(
     entrants = [mine[0]._replace(episodes=episodes), others[0]._replace(episodes=episodes), *mine, *others]
     scores, _ = play_entrants(env, entrants, settings.step_limit, on_progress=on_progress)
     return scores[0], scores[1]
+
+
+def outcomes(own: Score, other: Score) -> list[float]:
+    """Usually one side's win is the other's loss. In a game where both can win, the better ending does."""
+    if abs(fmean(own.results) + fmean(other.results) - 1) < 0.05:
+        return own.results
+    return [0.5 + 0.5 * ((mine > theirs) - (mine < theirs)) for mine, theirs in zip(own.results, other.results)]
 
 
 def ratings(count: int, matches: Sequence[Mapping[str, Any]]) -> list[float]:
