@@ -26,6 +26,7 @@ behaviors:
         demo_path: config/demos/Ball.demo
         strength: 0.01
       curiosity:
+        gamma: 0.9  # at 0.99 its value estimate can run away once the ball stays up, and teach the agent to drop it
         strength: 0.02
     behavioral_cloning:
       demo_path: config/demos/Ball.demo

@@ -123,3 +123,12 @@ def test_memory_agrees_with_torchs_lstm():
         outputs, end = reference(rows[:, :steps], tuple(part.contiguous() for part in start[None].chunk(2, 2)))
         assert_close(features.reshape(2, 5, 4)[:, :steps], outputs)
         assert_close(memories.reshape(2, 5, 8)[:, steps - 1], torch.cat(end, 2)[0])
+
+
+def test_a_normaliser_tells_a_change_of_range_from_a_value_that_is_merely_calm():
+    torch.manual_seed(0)
+    normalizer, rows = Normalizer(3), torch.randn(500, 3)
+    normalizer.update(torch.randn(5000, 3))
+    assert normalizer.misfits(rows * torch.tensor([1, 1e-4, 0]) + torch.tensor([2, 0, 0])).tolist() == [False] * 3
+    assert normalizer.misfits(rows + torch.tensor([0, 9, 0])).tolist() == [False, True, False]
+    assert normalizer.misfits(rows / 100).all() and normalizer.misfits(rows * 100).all()

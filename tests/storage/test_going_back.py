@@ -177,7 +177,7 @@ def test_going_back_in_a_run_of_ml_agents(desk, corpus):
     folder = (
         shutil.copytree(corpus / "runs/3dball_ppo_0.30.0", desk.results / "a", copy_function=shutil.copyfile) / "3DBall"
     )
-    older = torch.load(folder / "checkpoint.pt", weights_only=True)
+    older = torch.load(folder / "checkpoint.pt", "cpu", weights_only=True)
     older["global_step"]["_GlobalSteps__global_step"].fill_(1000)
     torch.save(older, folder / "3DBall-1000.pt")
     latest, crowd = (

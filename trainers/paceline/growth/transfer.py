@@ -27,12 +27,13 @@ from paceline_envs.specs import BehaviorSpec
 CRITIC_KEYS = ("critic_layer_norm", "normalize_critic_inputs")
 TITLES = {
     **dict.fromkeys(("critic", "value", "target", "q1", "q2", "scale"), "the critic"),
-    **dict.fromkeys(("optimizer", "actor_optimizer", "critic_optimizer", "entropy_optimizer"), "the optimizer"),
+    **dict.fromkeys(("optimizer", "actor_optimizer", "critic_optimizer"), "the optimizer"),
     "actor": "the policy",
     "entropy": "the entropy weight",
     "cloning": "behavioral_cloning's optimizer",
     "steering": "target_kl's factor",
 }
+UNLISTED = ("signal.extrinsic", "entropy_optimizer")
 # A normaliser from another run weighs no more than the new run's steps. Any less, and the narrow range that a skilled
 # policy keeps to would stretch its inputs faster than it can follow.
 LEAST_COUNT, GREATEST_COUNT = 1000, 500_000
@@ -66,13 +67,10 @@ class Transfer:
     def _moves(self, settings: BehaviorSettings) -> MovedSettings:
         """Those that the checkpoint was trained with have been made already."""
         asked, done = settings.moved or MovedSettings(), MovedSettings(**self.saved.settings.get("moved") or {})
-        return MovedSettings(
-            observations={name: to for name, to in asked.observations.items() if to != done.observations.get(name)},
-            continuous_actions=None
-            if asked.continuous_actions == done.continuous_actions
-            else asked.continuous_actions,
-            branches=None if asked.branches == done.branches else asked.branches,
-        )
+        observations = {name: to for name, to in asked.observations.items() if to != done.observations.get(name)}
+        continuous = None if asked.continuous_actions == done.continuous_actions else asked.continuous_actions
+        branches = None if asked.branches == done.branches else asked.branches
+        return MovedSettings(observations=observations, continuous_actions=continuous, branches=branches)
 
     def _with_saved_critics(self, own: Any) -> Any:
         saved, kinds = self.saved, PPOHyperparameters | SACHyperparameters
@@ -97,21 +95,17 @@ class Transfer:
         carried = {} if self.whole else self._grow(networks_of(algorithm), parts)
         for name, own in state.items():
             stored = self.saved.parts.get(name)
-            if (
-                name not in carried
-                and name in self.saved.parts
-                and self._applies(name, parts.get(name))
-                and _fits(own, stored)
-            ):
+            is_candidate = name in self.saved.parts and name not in carried and self._applies(name, parts.get(name))
+            if is_candidate and (own is None or _fits(own, stored)):
                 carried[name] = {**own, **stored} if isinstance(own, dict) and isinstance(stored, dict) else stored
         if not self.resumed:
             carried = {name: each for name, each in carried.items() if getattr(parts.get(name), "transfers", True)}
-        algorithm.load_state_dict(state | carried)
+        algorithm.load_state_dict((self.saved.parts if self.whole else {}) | state | carried)
         algorithm.actor.load_state_dict(carried["actor"])  # a fresh critic has a copy of its normalisers
         if not self.resumed:
             for normalizer in (each for group in algorithm.normalizers for each in group.by_sensor.values()):
                 normalizer.limit_count(min(max(self.settings.max_steps, LEAST_COUNT), GREATEST_COUNT))
-        listed = [name for name, own in state.items() if own != {} and not getattr(parts.get(name), "optional", False)]
+        listed = [name for name in state if name not in UNLISTED and not getattr(parts.get(name), "optional", False)]
         self.changes[:0] = self._describe(listed, carried)
 
     def _applies(self, name: str, part: Any) -> bool:
@@ -189,5 +183,6 @@ def _fits(own: Any, stored: Any) -> bool:
     if isinstance(own, list) and any(isinstance(each, Tensor) for each in own):
         return isinstance(stored, list) and len(own) == len(stored) and all(map(_fits, own, stored))
     if isinstance(own, Mapping) and isinstance(stored, Mapping):
-        return all(_fits(own.get(key), stored.get(key)) for key in {*own, *stored})
+        unset = {key for key, value in own.items() if value is None}  # a plug-in may make a tensor on first use
+        return all(_fits(own.get(key), stored.get(key)) for key in {*own, *stored} - unset)
     return True

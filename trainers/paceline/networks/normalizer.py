@@ -9,7 +9,7 @@ from paceline.networks.graph import Graph
 from paceline_envs.specs import SensorSpec
 
 LIMIT = 5.0
-MISFIT, SLIVER = 3.0, 0.02  # a normalised value's root mean square and its deviation should both be about 1
+MISFIT, SLIVER = 4.0, 0.02  # a normalised value's root mean square and its deviation should both be about 1
 
 
 class Normalizer(nn.Module):
@@ -51,7 +51,9 @@ class Normalizer(nn.Module):
         spread = rows.std(0) * self.scale
         # The first, made-up row of zeros widens the range of a value that lies far from zero.
         is_measured = 1 / self.scale > 3 * self.center.abs() / self.count.sqrt()
-        return (outside | ((spread > 0) & (spread < SLIVER) & is_measured)) & (self.count > 1)
+        squeezed = (spread > 0) & (spread < SLIVER) & is_measured
+        # One alone may be a height that only jitters until the agent falls. Most at once is a change of units.
+        return (outside | (squeezed & (squeezed.sum() > 2 / 3 * (spread > 0).sum()))) & (self.count > 1)
 
     def forget(self, which: Tensor, rows: Tensor) -> None:
         """Start these values' statistics again, from these rows alone."""

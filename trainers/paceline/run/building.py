@@ -60,7 +60,10 @@ def build(name: str, spec: BehaviorSpec, run: RunSettings, start: Start, folder:
         return Built(construct(settings), SettlingTasks())
     warn_of_dimmed_grids(spec, origin.state, name)
     state = our_state(origin, spec, settings)
-    transfer = Transfer(SavedBehavior(state), spec, settings, origin.resumed)
+    try:
+        transfer = Transfer(SavedBehavior(state), spec, settings, origin.resumed)
+    except PacelineError as error:
+        raise PacelineError(f"Cannot load {name} from {origin.path}: {error}") from error
     algorithm = construct(transfer.settings)
     transfer.load(algorithm)
     _report(name, origin, transfer)

@@ -1,8 +1,7 @@
-"""Measuring a behaviour's steps as they arrive, for the warning signs, and noticing when it has met its target."""
+"""Measuring a behaviour's steps as they arrive, for the warning signs."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -11,7 +10,6 @@ from paceline.algorithms.experience import Experience
 from paceline.monitoring import tags
 from paceline.monitoring.curves import read_curves
 from paceline.monitoring.signs.evidence import Evidence, SensorRange
-from paceline.monitoring.statistics import Summary
 from paceline.monitoring.watch import WarningLog, Watch
 from paceline.networks.layers import copy_to_cpu
 from paceline.networks.normalizer import Normalizers
@@ -31,7 +29,7 @@ MOST_NAMES = 1000
 
 class BehaviorChecks:
     def __init__(self, learner: Learner, watch: Watch) -> None:
-        self.learner, self.watch, self.held, self.failed = learner, watch, 0, False
+        self.learner, self.watch, self.failed = learner, watch, False
         self.ranges: dict[int, SensorRange] = {}
         self.normalizers: Normalizers | None = None  # as they were before a change, until they have been judged
         self.sample: list[tuple[torch.Tensor, ...]] = []
@@ -115,7 +113,6 @@ class RunChecks:
 
     def lesson_changed(self) -> None:
         for checks in self.behaviors.values():
-            checks.held = 0
             checks.expect_change()
 
     def observe(self, learner: Learner, experience: Experience, episodes: Sequence[Episode]) -> None:
@@ -151,24 +148,3 @@ class RunChecks:
         checks = self.behaviors.get(behavior)
         if checks and checks.watch.wants(tag) and not tag.startswith(tags.LESSON_PREFIX):
             checks.watch.add(tag, float(values.sum()), len(values))
-
-    def write_stats(self, behavior: str, summaries: Mapping[str, Summary], step: int) -> None:
-        """Ends a behaviour's training once it has held its target."""
-        checks = self.behaviors.get(behavior)
-        objective: Any = checks and checks.learner.settings.objective
-        if not checks or not objective or objective.target is None or not checks.learner.training:
-            return
-        wanted = [objective.statistic] if objective.statistic else [tags.REWARD, tags.GROUP_REWARD]
-        if values := [summaries[tag].aggregated_value for tag in wanted if tag in summaries]:
-            reached = objective.sign * sum(values) >= objective.sign * objective.target and self.curriculum.is_complete
-            checks.held = checks.held + 1 if reached else 0
-        if checks.held >= objective.hold:
-            checks.learner.met_target = True
-            what = objective.statistic or "The reward"
-            logger.info(
-                "%s: %s has held its target of %g for %d summaries, so training ends.",
-                behavior,
-                what,
-                objective.target,
-                checks.held,
-            )

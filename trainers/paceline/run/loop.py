@@ -28,6 +28,7 @@ from paceline.run.fleet import DesiredState, Fleet, env_options
 from paceline.run.learner import Learner
 from paceline.run.saving import RunSaver
 from paceline.run.self_play import OpponentPool, SelfPlay
+from paceline.run.targets import Targets
 from paceline.settings import RunSettings
 from paceline.settings.starting import chosen_lessons
 from paceline.storage.folder import RunFolder, listed_steps, read_status
@@ -61,8 +62,12 @@ class TrainingRun:
             if hasattr(writer, "stopping"):
                 writer.stopping = stopping
         self.curriculum, self.self_play = Curriculum(settings.environment_parameters), SelfPlay()
-        self.checks = RunChecks(folder, self.curriculum, self.self_play)
-        self.statistics = Statistics([*default_writers(settings, folder, self.timers), self.checks, *writers])
+        self.learners: dict[str, Learner] = {}
+        self.checks, targets = (
+            RunChecks(folder, self.curriculum, self.self_play),
+            Targets(self.learners, self.curriculum),
+        )
+        self.statistics = Statistics([*default_writers(settings, folder, self.timers), self.checks, targets, *writers])
         self.saver = RunSaver(folder, start, self.curriculum, self.self_play, self.timers)
         self.checkpoints = self.saver.checkpoints
         if start.resume:
@@ -72,7 +77,6 @@ class TrainingRun:
         options = env_options(settings, fleet.size, folder)
         self.evaluator = PeriodicEvaluator(options, folder, self.checkpoints, self.statistics, stopping, fleet.pool)
         self.log_file = LogFile()
-        self.learners: dict[str, Learner] = {}
         self.rollout_settings: dict[str, RolloutSettings] = {}
         self.policy_versions = itertools.count()
         self.resets = self.requests = 0

@@ -43,11 +43,11 @@ def instant(seen: Evidence) -> WarningSign | None:
 
 
 def cut_off(seen: Evidence) -> WarningSign | None:
-    """Lasting until the limit is success in some games, so this counts only while nothing is being gained."""
+    """Lasting until the limit is success in a game that pays for it, so only a return that is not positive counts."""
     shares = seen.values(tags.CUT_OFF)
     if not seen.has_seen(100_000, 0.75) or not len(shares) or shares.mean() < 0.98 or seen.is_self_play:
         return None
-    if not seen.is_stalled:
+    if not seen.is_stalled or seen.values(seen.reward_tag)[-3:].mean() > 0:
         return None
     return WarningSign(
         "Nearly every episode is cut off by the step limit",

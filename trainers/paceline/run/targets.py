@@ -1,0 +1,37 @@
+"""Ending a behaviour's training once its objective, or its reward, has held the target."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping
+
+from paceline.monitoring import tags
+from paceline.monitoring.statistics import Summary
+from paceline.run.curriculum import Curriculum
+from paceline.run.learner import Learner
+
+logger = logging.getLogger(__name__)
+
+
+class Targets:
+    """A statistics writer. A summary without the figure neither counts nor breaks the row."""
+
+    def __init__(self, learners: Mapping[str, Learner], curriculum: Curriculum) -> None:
+        self.learners, self.curriculum = learners, curriculum
+        self.held: Counter[str] = Counter()
+        self.lessons_seen: Counter[str] = Counter()
+
+    def write_stats(self, behavior: str, summaries: Mapping[str, Summary], step: int) -> None:
+        learner = self.learners[behavior]
+        objective = learner.settings.objective
+        if objective is None or objective.target is None or not learner.training:
+            return
+        # A summary in which the lesson changed still holds episodes of the easier one.
+        is_last_lesson = self.curriculum.is_complete and self.lessons_seen[behavior] == self.curriculum.changes
+        self.lessons_seen[behavior] = self.curriculum.changes
+        wanted = [objective.statistic] if objective.statistic else [tags.REWARD, tags.GROUP_REWARD]
+        if values := [summaries[tag].aggregated_value for tag in wanted if tag in summaries]:
+            reached = is_last_lesson and objective.sign * sum(values) >= objective.sign * objective.target
+            self.held[behavior] = self.held[behavior] + 1 if reached else 0
+        if self.held[behavior] >= objective.hold:
+            learner.met_target, what = True, objective.statistic or "The reward"
+            logger.info("%s: %s has held its target of %g, so training ends.", behavior, what, objective.target)
