@@ -58,9 +58,7 @@ def test_each_way_of_stopping_saves_and_the_next_run_carries_on(tmp_path):
 def test_ctrl_c_cuts_an_update_short(tmp_path):
     with Trainer(tmp_path, config(hyperparameters={"num_epoch": 10**8}, summary_freq=513), *BALL) as trainer:
         trainer.wait_for(r"Step: 513\.")
-        process = max(trainer.family(), key=lambda each: each.cpu_times().user)
-        busy = process.cpu_times().user + 0.5
-        wait_until(lambda: process.cpu_times().user > busy)
+        time.sleep(3)  # the update has begun, and would take days. Wine does not tell another process's CPU time
         trainer.stop()
     assert exported_last(tmp_path)["algorithm"]["optimizer"]["step"] > 0
 
