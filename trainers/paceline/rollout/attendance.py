@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Collection
 
-FIRST_PATIENCE = 250  # requests
+FIRST_PATIENCE = 100  # requests
 FEW = 32  # so many idle agents cost nothing, and in a game of turns they are only waiting
 REMEMBERED = 10_000
 
