@@ -60,12 +60,12 @@ def mean_and_margin(values: Sequence[float]) -> tuple[float, float | None]:
     return estimate.mean, estimate.margin()
 
 
-def look(env: Env, should_stop: Callable[[], bool] = lambda: False) -> dict[tuple[str, int], BehaviorSpec]:
+def look(env: Env) -> dict[tuple[str, int], BehaviorSpec]:
     """The behaviours and teams that play at the start."""
     seen: dict[tuple[str, int], BehaviorSpec] = {}
     env.reset()
     requests = 0
-    while (requests < GLIMPSE or not seen) and not should_stop():
+    while requests < GLIMPSE or not seen:
         if (request := env.receive(0.5)) is not None:
             seen |= {(steps.behavior, steps.team): steps.spec for steps in request}
             env.send([idle_actions(steps) for steps in request])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from html import escape
 from typing import Any, NamedTuple
 
-from paceline.report.charts import Line, chart, run_class
+from paceline.report.charts import Line, chart
 from paceline.report.frame import html_page, html_table
 
 Plain = dict[str, Any]
@@ -38,11 +38,7 @@ def comparison_page(comparison: Plain) -> str:
         ]
         body += f'<section><h2>{escape(section.title)}</h2><ul class="signs">{verdicts}</ul>{"<br>".join(tables)}'
         body += f'<br><div class="charts lead">{section.figure}</div></section>'
-    legend = "".join(
-        f'<label {run_class(index)}><input type="checkbox" checked>{escape(name)}</label>'
-        for index, name in enumerate(comparison["models"])
-    )
-    return html_page(f"{len(comparison['models'])} models compared", legend, body)
+    return html_page(f"{len(comparison['models'])} models compared", comparison["models"], body)
 
 
 def _sections(comparison: Plain) -> Iterator[ComparisonSection]:

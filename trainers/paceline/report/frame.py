@@ -5,10 +5,15 @@ from html import escape
 from importlib.resources import files
 
 from paceline import __version__
+from paceline.report.charts import run_class
 
 
-def html_page(title: str, legend: str, body: str) -> str:
-    """The title is text, and the rest HTML."""
+def html_page(title: str, names: Iterable[str], body: str) -> str:
+    """The title and the legend's names are text, and the body HTML."""
+    legend = "".join(
+        f'<label {run_class(index)}><input type="checkbox" checked>{escape(name)}</label>'
+        for index, name in enumerate(names)
+    )
     style, script = (files("paceline.report").joinpath(name).read_text("utf-8") for name in ("page.css", "page.js"))
     return f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">

@@ -23,17 +23,15 @@ ABSENT = "–"
 def render_page(runs: Sequence[RunRecord]) -> str:
     title = runs[0].name if len(runs) == 1 else f"{len(runs)} runs compared"
     behaviors = dict.fromkeys(behavior for run in runs for behavior in run.behaviors)
-    legend = "".join(
-        f'<label {run_class(index)}><input type="checkbox" checked>{escape(run.name)}</label>'
-        for index, run in enumerate(runs)
-    )
     shared = {
         index: {key: value for key, value in _flatten(run.settings) if not key.startswith(NOT_COMPARED)}
         for index, run in enumerate(runs)
     }
     body = "".join(_behavior_section(behavior, runs) for behavior in behaviors)
     return html_page(
-        title, legend, f"{body}<section><h2>Environment and engine</h2>{_settings(shared, runs)}</section>"
+        title,
+        [run.name for run in runs],
+        f"{body}<section><h2>Environment and engine</h2>{_settings(shared, runs)}</section>",
     )
 
 

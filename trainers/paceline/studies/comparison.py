@@ -156,8 +156,9 @@ class Comparison:
                 with self._game(point, number) as (env, settings):
                     rivals = self.contestants[second], self.contestants[first]
                     own, other = games_between(env, *rivals, team, settings, cast, self._advance)
-                shares.append(Estimate.of([result - 0.5 for result in outcomes(own, other)]))
-                results += outcomes(own, other)
+                games = outcomes(own, other)
+                shares.append(Estimate.of([result - 0.5 for result in games]))
+                results += games
                 returns[second].append(Estimate.of(own.totals))
                 returns[first].append(Estimate.of(other.totals))
             cells = [
