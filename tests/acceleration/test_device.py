@@ -121,7 +121,7 @@ def test_a_torch_that_cannot_read_this_numpy_is_an_error_with_a_fix(monkeypatch)
 
 def test_settings_beat_the_rules(gpus, monkeypatch):
     monkeypatch.setattr("paceline.acceleration.backend.available_cores", lambda: 2)
-    monkeypatch.setattr(device, "cpu_has_bfloat16", lambda: True)
+    monkeypatch.setattr(device, "bfloat16_is_faster", lambda: True)
     assert Backend.choose(TorchSettings(), SPEC, SMALL, 1).threads == 1
     backend = Backend.choose(TorchSettings(), SPEC, LARGE, 1)
     assert (backend.threads, backend.bfloat16, backend.capture) == (2, True, True)
@@ -131,7 +131,7 @@ def test_settings_beat_the_rules(gpus, monkeypatch):
 
 @pytest.mark.parametrize(("reduced_precision", "rounded"), [(True, True), (False, False)])
 def test_turning_capture_off_keeps_reduced_precision(gpus, monkeypatch, reduced_precision, rounded):
-    monkeypatch.setattr(device, "cpu_has_bfloat16", lambda: True)
+    monkeypatch.setattr(device, "bfloat16_is_faster", lambda: True)
     settings = BehaviorSettings(network_settings=NetworkSettings(normalize=True))
     backend = Backend.choose(TorchSettings(capture=False, reduced_precision=reduced_precision), SPEC, settings, 1)
     layer = torch.nn.Linear(256, 256)

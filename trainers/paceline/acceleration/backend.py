@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from paceline.acceleration import device as hardware
 from paceline.acceleration.adam import Adam
 from paceline.acceleration.cores import available_cores
+from paceline.acceleration.helpers import Helpers
 from paceline.acceleration.step import ForwardPass, GradientStep, Objective, SoftUpdate
 from paceline.settings import BehaviorSettings, TorchSettings
 from paceline.tensor_trees import Tree, map_tensors
@@ -32,13 +33,15 @@ class Backend(hardware.Tuning):
         device = hardware.find_device(torch_settings.device) if torch_settings.device else hardware.best_device(work)
         on_cpu = device.type == "cpu"
         threads = hardware.choose_threads(work, available_cores(), workers) if on_cpu else 1
+        may_borrow = on_cpu and threads == 1 and not torch_settings.threads
         backend = cls(
             device,
             capture=torch_settings.capture,
-            bfloat16=on_cpu and torch_settings.reduced_precision and hardware.cpu_has_bfloat16(),
+            bfloat16=on_cpu and torch_settings.reduced_precision and hardware.bfloat16_is_faster(),
             normalized=settings.network_settings.normalize,
             onednn=on_cpu and hardware.onednn_is_fastest(),
             threads=torch_settings.threads or threads,
+            helpers=Helpers(available_cores() if may_borrow else 1, lambda: workers),
         )
         logger.debug("Learning with %s", backend)
         return backend

@@ -3,12 +3,16 @@
 import itertools
 import logging
 import math
+import platform
+import sys
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import torch
 
 from paceline.acceleration.gpu_problems import warn_of_idle_card
+from paceline.acceleration.helpers import Helpers
 from paceline.settings import BehaviorSettings
 from paceline_envs.errors import PacelineError
 from paceline_envs.specs import BehaviorSpec
@@ -35,7 +39,8 @@ class Tuning:
     bfloat16: bool = False
     normalized: bool = False  # observations are near zero, where bfloat16 can tell them apart
     onednn: bool = False
-    threads: int = 1
+    threads: int = 1  # that share each large kernel. The count changes the rounding, so it is fixed for a run
+    helpers: Helpers = field(default_factory=Helpers, compare=False, repr=False)
 
 
 def check_numpy() -> None:
@@ -110,10 +115,17 @@ def best_device(work: int) -> torch.device:
     return torch.device("cpu")
 
 
-def cpu_has_bfloat16() -> bool:
-    """In hardware: oneDNN also offers an emulation, which is slower than floats."""
-    has_instructions = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
-    return torch.backends.mkldnn.is_available() and has_instructions()
+def bfloat16_is_faster() -> bool:
+    """Only in hardware, and on Intel's only with AMX: without it, they multiply bfloat16 at half the rate of floats."""
+
+    def has(feature: str) -> bool:
+        return getattr(torch.cpu, f"_is_{feature}_supported", lambda: False)()
+
+    if not (torch.backends.mkldnn.is_available() and has("avx512_bf16")):
+        return False
+    # Linux names the maker only in this file.
+    description = Path("/proc/cpuinfo").read_text("utf-8") if sys.platform == "linux" else platform.processor()
+    return has("amx_tile") or "GenuineIntel" not in description
 
 
 def onednn_is_fastest() -> bool:

@@ -84,15 +84,14 @@ class _Kernels(TorchFunctionMode):
     def _convolution(
         self, input: Tensor, weight: Tensor, bias: Any = None, stride: Any = 1, *rest: Any, **options: Any
     ) -> Tensor:
-        input = input.contiguous(memory_format=torch.channels_last)
-        positions = (
-            math.prod(input.shape) // input.shape[1] // (math.prod(stride) if isinstance(stride, tuple) else stride**2)
-        )
-        is_large = positions * weight.numel() >= BFLOAT16_MULTIPLY_ADDS
-        operands = (input, weight, bias)
-        if input.dtype == torch.bfloat16 or (self._tuning.bfloat16 and is_large):
-            operands = _rounded(*operands)
-        return functional.conv2d(*operands, stride, *rest, **options)
+        skip = math.prod(stride) if isinstance(stride, tuple) else stride**2
+        is_large = input.numel() // input.shape[1] // skip * weight.numel() >= BFLOAT16_MULTIPLY_ADDS
+        is_rounded = input.dtype == torch.bfloat16 or (self._tuning.bfloat16 and is_large)
+        if is_rounded or skip == 1:  # a strided one in floats gains less than the change of layout costs
+            input = input.contiguous(memory_format=torch.channels_last)
+        if is_rounded:
+            input, weight, bias = _rounded(input, weight, bias)
+        return functional.conv2d(input, weight, bias, stride, *rest, **options)
 
 
 def _rounded(input: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:

@@ -1,8 +1,9 @@
 """A gradient step, a forward pass and a target update, each by the fastest path."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -166,6 +167,10 @@ class ForwardPass:
     def __call__(self, batch: Any) -> tuple[Tensor, ...]:
         with torch.no_grad(), denormals_flushed(), cpu_kernels(self._tuning):
             return self._function(batch)
+
+    def map(self, batches: Iterable[Any]) -> list[tuple[Tensor, ...]]:
+        """On several cores, if they are free."""
+        return self._tuning.helpers.run([partial(self, batch) for batch in batches])
 
 
 class SoftUpdate:

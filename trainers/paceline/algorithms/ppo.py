@@ -213,7 +213,7 @@ class PPO(Algorithm):
 
         evaluate, kept = self.backend.forward_pass(score), sequences.real.ravel() > 0
         blocks = sequences.rows.split(max(1, block_rows(rows) // sequences.rows.shape[1]))
-        scores = torch.cat([evaluate(block)[0] for block in blocks])
+        scores = torch.cat([result[0] for result in evaluate.map(blocks)])
         return rows.log_probs.index_put((sequences.rows.ravel()[kept],), scores[kept])
 
     def train_rewards(self, rows: Rows, minibatch: Minibatch) -> None:

@@ -36,7 +36,8 @@ class ValueEstimator:
         memories = torch.zeros(len(everything), self.memory_size, device=self.device)
         if not self.memory_size:
             blocks = everything.split(block_rows(data.rows))
-            return torch.cat([self.evaluate((data.rows, block, memories[:0]))[0] for block in blocks]), memories
+            results = self.evaluate.map((data.rows, block, memories[:0]) for block in blocks)
+            return torch.cat([estimates for estimates, _ in results]), memories
         closing = data.starts + data.lengths
         starts, lengths = cut_sequences(data.starts, data.lengths, self.sequence_length)
         waves, sources = self._plan(data, memories)
@@ -72,5 +73,5 @@ class ValueEstimator:
         """The real rows of these sequences, their estimates, and the memory after each."""
         index, real = (part.to(self.device) for part in pad_sequences(starts, lengths, int(lengths.max())))
         blocks = index.split(max(1, block_rows(rows) // index.shape[1]))
-        results = [self.evaluate((rows, block.ravel(), memories[block[:, 0]])) for block in blocks]
+        results = self.evaluate.map((rows, block.ravel(), memories[block[:, 0]]) for block in blocks)
         return tuple(column[real.ravel() > 0] for column in (index.ravel(), *map(torch.cat, zip(*results))))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -13,10 +14,28 @@ HEADS = 4
 ENTITY_WIDTH = 128
 PADDING_BELOW = 0.01  # an entity whose squares sum to less is an unused row
 PADDING_PENALTY = 1e6
+SMALL_SET = 12  # up to here, starting a head's product costs more than computing it
 
 
 def attention_dense(inputs: int, outputs: int, width: int) -> nn.Linear:
     return dense(inputs, outputs, "normal", math.sqrt(0.125 / width))
+
+
+def _attend_by_head(projected: list[Tensor], penalties: Tensor) -> Tensor:
+    sets, count = penalties.shape
+    query, key, value = (part.reshape(sets, count, HEADS, -1).transpose(1, 2) for part in projected)
+    scores = query @ key.transpose(2, 3) + penalties.reshape(sets, 1, 1, count)
+    return (scores.softmax(3) @ value).transpose(1, 2)
+
+
+def _attend_at_once(projected: list[Tensor], penalties: Tensor) -> Tensor:
+    """The same, with one product per set. Each head of each row is a row of its own, which ignores the other heads."""
+    sets, count = penalties.shape
+    query, key, value = (part.reshape(sets, count * HEADS, -1) for part in projected)
+    heads = torch.arange(count * HEADS, device=penalties.device) % HEADS
+    other_head = (heads[:, None] != heads) * (-2 * PADDING_PENALTY)
+    padding = penalties.unsqueeze(2).expand(-1, -1, HEADS).reshape(sets, 1, -1)
+    return (query @ key.transpose(1, 2) + (padding + other_head)).softmax(2) @ value
 
 
 class Attention(nn.Module):
@@ -33,12 +52,9 @@ class Attention(nn.Module):
         """[N, count, width] rows and their [N, count] flags give the [N, width] mean over the real rows."""
         sets, count, width = rows.shape
         rows = layer_norm(rows).reshape(-1, width)
-        query, key, value = (
-            functional.linear(rows, *weights).reshape(sets, count, HEADS, -1).transpose(1, 2)
-            for weights in self._projections()
-        )
-        scores = query @ key.transpose(2, 3) + ((real - 1) * PADDING_PENALTY).reshape(sets, 1, 1, count)
-        attended = (scores.softmax(3) @ value).transpose(1, 2).reshape(-1, width)
+        projected = [functional.linear(rows, *weights) for weights in self._projections()]
+        attend = _attend_at_once if count <= SMALL_SET else _attend_by_head
+        attended = attend(projected, (real - 1) * PADDING_PENALTY).reshape(-1, width)
         rows = layer_norm(self.output(attended) + rows).reshape(sets, count, width)
         shares = real / (real.sum(1, keepdim=True) + EPSILON)
         return (rows * shares.unsqueeze(2)).sum(1)

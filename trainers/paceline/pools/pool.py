@@ -3,12 +3,12 @@
 import queue
 from typing import Protocol
 
-from paceline.rollout.messages import WorkerCommand, WorkerExit, WorkerReport, WorkerSettings
+from paceline.rollout.messages import WorkerCommand, WorkerExit, WorkerReport, WorkerSettings, WorkerWaiting
 from paceline_envs.errors import EnvStopped
 
 CLOSING_SECONDS = 8.0
 
-WorkerMessage = tuple[int, WorkerReport | WorkerExit]
+WorkerMessage = tuple[int, WorkerReport | WorkerWaiting | WorkerExit]
 
 
 class WorkerLost(EnvStopped):

@@ -14,7 +14,7 @@ from paceline.inference.evaluation_job import EvaluationJob, EvaluationResult
 from paceline.pools.evaluation_process import await_evaluation
 from paceline.pools.link import Link
 from paceline.pools.pool import CLOSING_SECONDS, WorkerLost, WorkerMessage
-from paceline.rollout.messages import LogLine, WorkerCommand, WorkerExit, WorkerReport, WorkerSettings
+from paceline.rollout.messages import LogLine, WorkerCommand, WorkerExit, WorkerReport, WorkerSettings, WorkerWaiting
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class ProcessPool:
         process = spawn("paceline.pools.worker_process")
         last_word: list[WorkerExit] = []
 
-        def on_message(message: WorkerReport | LogLine | WorkerExit | None) -> None:
+        def on_message(message: WorkerReport | WorkerWaiting | LogLine | WorkerExit | None) -> None:
             if isinstance(message, LogLine):
                 logger.log(message.level, "%s", message.text)
             elif isinstance(message, WorkerExit):

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from paceline.pools.link import Link, own_pipes
-from paceline.rollout.messages import LogLine, WorkerCommand, WorkerExit, WorkerReport, WorkerSettings
+from paceline.rollout.messages import LogLine, WorkerCommand, WorkerExit, WorkerReport, WorkerSettings, WorkerWaiting
 from paceline.rollout.worker import Worker
 
 GRACE_SECONDS = 5.0  # for the game to close, once the learner has hung up
@@ -55,7 +55,7 @@ def main() -> None:
         link.writer.join()
         os._exit(0)  # interpreter shutdown would wait on the thread that is reading the pipe
 
-    def post(message: WorkerReport | WorkerExit) -> None:
+    def post(message: WorkerReport | WorkerWaiting | WorkerExit) -> None:
         link.send(message)
         if isinstance(message, WorkerExit):  # the main thread may be stuck in the environment
             leave()

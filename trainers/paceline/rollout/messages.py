@@ -121,6 +121,11 @@ class WorkerReport:
     waiting_seconds: float = 0.0
 
 
+@dataclass
+class WorkerWaiting:
+    """Its game stands still until the next command, so its core is free. This is not answered."""
+
+
 class LogLine(NamedTuple):
     """A line for the learner's log."""
 

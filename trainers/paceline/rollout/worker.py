@@ -21,6 +21,7 @@ from paceline.rollout.messages import (
     WorkerExit,
     WorkerReport,
     WorkerSettings,
+    WorkerWaiting,
 )
 from paceline.rollout.screening import NumberFilter, rounds
 from paceline.rollout.trajectories import Trajectories
@@ -57,7 +58,9 @@ Round = tuple[TeamState, np.ndarray | None, Steps | None, Steps | None, SampledA
 class Worker:
     """Runs the same in a thread, a process or a Ray actor: `post` goes to the learner, and `deliver` comes from it."""
 
-    def __init__(self, worker_settings: WorkerSettings, post: Callable[[WorkerReport | WorkerExit], None]) -> None:
+    def __init__(
+        self, worker_settings: WorkerSettings, post: Callable[[WorkerReport | WorkerWaiting | WorkerExit], None]
+    ) -> None:
         self.worker_settings, self.post = worker_settings, post
         self.inbox: queue.SimpleQueue[WorkerCommand | None] = queue.SimpleQueue()
         self.dismissed = threading.Event()
@@ -200,6 +203,8 @@ class Worker:
             self._send_report()
         eager = not self.worker_settings.repeatable
         while self.deadlines and ((eager and not self.inbox.empty()) or self._reached(self.deadlines[0])):
+            if self.inbox.empty():
+                self.post(WorkerWaiting())
             self._await_command()
 
     def _reached(self, limits: dict[str, int]) -> bool:

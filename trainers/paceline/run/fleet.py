@@ -3,6 +3,7 @@
 import logging
 import queue
 import time
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -19,6 +20,7 @@ from paceline.rollout.messages import (
     WorkerExit,
     WorkerReport,
     WorkerSettings,
+    WorkerWaiting,
 )
 from paceline.settings import BehaviorSettings, RunSettings
 from paceline.storage.folder import RunFolder
@@ -86,6 +88,8 @@ class Fleet:
         self.restarts: list[list[float]] = [[] for _ in self.worker_settings]
         self.last_left: float | None = None
         self.specs: dict[str, BehaviorSpec] = {}
+        self.unread: deque[tuple[int, WorkerReport | WorkerExit]] = deque()
+        self.waiting: set[int] = set()
         for index, worker_settings in enumerate(self.worker_settings):
             pool.start(index, worker_settings)
 
@@ -106,11 +110,26 @@ class Fleet:
         heavy = images and settings.network_settings.vis_encode_type in HEAVY_ENCODERS
         return max(1, min(4, available_cores() // (2 * self.size))) if heavy and not self.settings.ray else 1
 
+    def playing(self) -> int:
+        """How many games on this computer are not waiting for the learner."""
+        while not self.pool.inbox.empty():
+            self._sort(*self.pool.inbox.get())
+        return 0 if self.settings.ray else self.size - len(self.waiting)
+
+    def _sort(self, index: int, message: WorkerReport | WorkerWaiting | WorkerExit) -> None:
+        if isinstance(message, WorkerWaiting):
+            self.waiting.add(index)
+        else:
+            self.waiting.discard(index)
+            self.unread.append((index, message))
+
     def receive(self, timeout: float) -> tuple[int, WorkerReport | WorkerExit] | None:
         try:
-            index, message = self.pool.inbox.get(timeout=timeout)
+            while not self.unread:
+                self._sort(*self.pool.inbox.get(timeout=timeout))
         except queue.Empty:
             return None
+        index, message = self.unread.popleft()
         if isinstance(message, WorkerReport):
             for team, spec in message.new_teams.items():
                 self._check_spec(team.behavior, spec)
@@ -140,6 +159,7 @@ class Fleet:
             command.parameters = desired.parameters
         command.reset = sent.resets not in (None, desired.resets)
         sent.lesson, sent.resets = desired.lesson, desired.resets
+        self.waiting.discard(index)
         self.pool.send(index, command)
 
     def recover(self, index: int, ended: WorkerExit) -> bool:

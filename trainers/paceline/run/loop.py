@@ -164,7 +164,7 @@ class TrainingRun:
 
     def _add_learner(self, name: str, built: Built) -> None:
         algorithm, settings, inference = built.algorithm, built.algorithm.settings, self.start.inference
-        algorithm.stopping = self.stopping
+        algorithm.stopping, algorithm.backend.helpers.playing = self.stopping, self.fleet.playing
         learner = self.learners[name] = Learner(name, algorithm, self.statistics, self.policy_versions, inference)
         learner.step, learner.settling.tasks, learner.initialized = built.step, built.settling, built.initialized
         resumed = built.origin is not None and built.origin.resumed

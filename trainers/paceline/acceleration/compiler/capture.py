@@ -29,13 +29,13 @@ def capture(compute: Computation, destinations: Callable[[], Sequence[Tensor]], 
     with same_randomness(tuning.device):
         if tuning.device.type == "cuda":
             return _capture_on_cuda(compute, destinations, tuning.device)
-        return _capture_on_cpu(compute, destinations, tuning.threads)
+        return _capture_on_cpu(compute, destinations, tuning)
 
 
-def _capture_on_cpu(compute: Computation, destinations: Callable[[], Sequence[Tensor]], threads: int) -> Replay:
+def _capture_on_cpu(compute: Computation, destinations: Callable[[], Sequence[Tensor]], tuning: Tuning) -> Replay:
     with Tracer() as tracer:
         results = compute()
-    program = Program([tracer.value_of(result) for result in results], destinations(), threads)
+    program = Program([tracer.value_of(result) for result in results], destinations(), tuning)
     noise = tracer.noise
 
     def replay() -> None:

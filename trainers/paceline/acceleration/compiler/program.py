@@ -2,13 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from paceline.acceleration.compiler.graph import ONNX_TYPES, Operation, Value
+from paceline.acceleration.compiler.lanes import multiply_adds, phases
+from paceline.acceleration.device import Tuning
+from paceline.acceleration.helpers import Helpers
 from paceline.inference.onnx_messages import add_constant, add_node, declare, new_model
 from paceline.inference.runtime import onnxruntime
 from paceline.tensor_trees import leaves, map_tensors
@@ -27,42 +30,65 @@ Tensors = dict[Value, Tensor]
 class Program:
     """Each call computes `results` from the present contents of the graph's leaves, into `destinations`."""
 
-    def __init__(self, results: Sequence[Value], destinations: Sequence[Tensor], threads: int) -> None:
-        stages = _stages(results[0].graph.needed_for(results))
-        last_reader = {value: index for index, nodes in enumerate(stages) for node in nodes for value in node.inputs}
-        last_reader.update(dict.fromkeys(results, len(stages)))
-        self._fixed = {value: value.tensor for value in last_reader if value.tensor is not None}
+    def __init__(self, results: Sequence[Value], destinations: Sequence[Tensor], tuning: Tuning) -> None:
+        nodes = results[0].graph.needed_for(results)
+        self.multiply_adds = sum(map(multiply_adds, nodes))
+        # Torch has one count of threads for the whole process, so its kernels cannot have half of them each.
+        is_whole = tuning.threads > 1 and any(node.in_torch and multiply_adds(node) for node in nodes)
+        plan = [[_stages(lane) for lane in phase] for phase in ([[nodes]] if is_whole else phases(nodes))]
+        self._helpers = Helpers(tuning.threads) if tuning.threads > 1 else tuning.helpers
+        self._fixed = {value: value.tensor for value in (*results, *_read_by(nodes)) if value.tensor is not None}
         wanted = dict(zip(results, destinations))
-        self._stages: list[tuple[Callable[[Tensors], None], list[Value]]] = []
-        for index, nodes in enumerate(stages):
-            run: Callable[[Tensors], None] = partial(_run_in_torch, nodes[0])
-            if not nodes[0].in_torch:
-                outputs = [value for node in nodes for value in node.outputs if last_reader.get(value, 0) > index]
-                for value in outputs:
-                    self._fixed[value] = (
-                        wanted[value] if value in wanted else torch.empty(value.shape, dtype=value.dtype)
-                    )
-                run = _Session(nodes, outputs, self._fixed, threads)
-            spent = {value for node in nodes for value in node.inputs if last_reader[value] == index}
-            self._stages.append((run, [value for value in spent if value.node and value.node.in_torch]))
+        stage_of: dict[Operation | None, int] = {
+            node: id(stage) for phase in plan for lane in phase for stage in lane for node in stage
+        }
+        crossing = [v for node in nodes for v in node.inputs if stage_of.get(v.node) != stage_of[node]]
+        for value in dict.fromkeys([*results, *crossing]):
+            if value.node and not value.node.in_torch:
+                self._fixed[value] = wanted[value] if value in wanted else torch.empty(value.shape, dtype=value.dtype)
+        self._phases = []
+        for phase in plan:
+            threads = max(1, tuning.threads // len(phase))
+            kept = [{*results, *_read_by(set(nodes).difference(*lane))} for lane in phase]
+            self._phases.append([_Lane(lane, keep, self._fixed, threads) for lane, keep in zip(phase, kept)])
         self._copies = [pair for pair in zip(results, destinations) if self._fixed.get(pair[0]) is not pair[1]]
 
     def __call__(self) -> None:
         tensors = self._fixed.copy()
-        for run, spent in self._stages:
-            run(tensors)
-            for value in spent:
-                del tensors[value]
+        for lanes in self._phases:
+            self._helpers.run([partial(lane, tensors) for lane in lanes])
         for value, destination in self._copies:
             destination.copy_(tensors[value])
 
 
+class _Lane:
+    """Stages in order. What torch made is let go after its last reader, unless it must be `kept` for another lane."""
+
+    def __init__(self, stages: list[list[Operation]], kept: set[Value], fixed: Tensors, threads: int) -> None:
+        last_reader = {value: index for index, nodes in enumerate(stages) for value in _read_by(nodes)}
+        self._stages: list[tuple[Callable[[Tensors], None], list[Value]]] = []
+        for index, nodes in enumerate(stages):
+            run = partial(_run_in_torch, nodes[0]) if nodes[0].in_torch else _Session(nodes, fixed, threads)
+            spent = {value for value in _read_by(nodes) if last_reader[value] == index} - kept
+            self._stages.append((run, [value for value in spent if value.node and value.node.in_torch]))
+
+    def __call__(self, tensors: Tensors) -> None:
+        for run, spent in self._stages:
+            run(tensors)
+            for value in spent:
+                del tensors[value]
+
+
+def _read_by(nodes: Iterable[Operation]) -> list[Value]:
+    return [value for node in nodes for value in node.inputs]
+
+
 def _stages(nodes: list[Operation]) -> list[list[Operation]]:
     """Each torch node alone, and between them as few groups of ONNX nodes as their dependencies allow."""
-    turns: dict[Operation | None, int] = {None: 0}
+    turns: dict[Operation | None, int] = {}
     groups = defaultdict(list)
     for node in nodes:
-        earliest = max((turns[value.node] for value in node.inputs), default=0)
+        earliest = max((turns.get(value.node, 0) for value in node.inputs), default=0)
         turns[node] = earliest + (earliest % 2 == node.in_torch)  # torch takes the even turns
         groups[turns[node]].append(node)
     return [
@@ -79,16 +105,16 @@ def _run_in_torch(node: Operation, tensors: Tensors) -> None:
 
 
 class _Session:
-    def __init__(self, nodes: list[Operation], outputs: list[Value], fixed: Tensors, threads: int) -> None:
+    def __init__(self, nodes: list[Operation], fixed: Tensors, threads: int) -> None:
         made = [value for node in nodes for value in node.outputs]
+        outputs = [value for value in made if value in fixed]
         inside = set(made)
-        read = [value for value in dict.fromkeys(v for node in nodes for v in node.inputs) if value not in inside]
+        read = [value for value in dict.fromkeys(_read_by(nodes)) if value not in inside]
         constants = [value for value in read if value.constant and value.tensor is not None]
         inputs = [value for value in read if not value.constant or value.tensor is None]
         self._names = {value: f"v{index}" for index, value in enumerate(read + made)}
-        products = [math.prod(n.inputs[0].shape) * n.outputs[0].shape[1] for n in nodes if n.operator == "Gemm"]
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads if max(products, default=0) >= PARALLEL_MULTIPLY_ADDS else 1
+        options.intra_op_num_threads = threads if max(map(multiply_adds, nodes)) >= PARALLEL_MULTIPLY_ADDS else 1
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_mem_pattern = max(math.prod(value.shape) for value in made) < PLANNED_ELEMENTS
