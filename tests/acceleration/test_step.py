@@ -10,7 +10,7 @@ from torch import nn
 
 from paceline.acceleration.adam import Adam
 from paceline.acceleration.backend import Backend
-from paceline.acceleration.device import bfloat16_is_faster, onednn_is_fastest
+from paceline.acceleration.device import cpu_has_bfloat16, onednn_is_fastest
 from paceline.acceleration.step import MOST_SHAPES, ForwardPass, GradientStep, SoftUpdate
 from paceline.tensor_trees import leaves, map_tensors
 
@@ -141,7 +141,7 @@ def test_a_step_on_another_device_reads_nothing_back():
 
 @pytest.mark.parametrize("bfloat16", [False, True])
 def test_large_layers_stay_close_to_plain_torch(bfloat16):
-    if bfloat16 and not bfloat16_is_faster():
+    if bfloat16 and not cpu_has_bfloat16():
         pytest.skip("this CPU has no bfloat16")
     torch.manual_seed(0)
     network = nn.Sequential(

@@ -132,3 +132,15 @@ def test_a_normaliser_tells_a_change_of_range_from_a_value_that_is_merely_calm()
     assert normalizer.misfits(rows * torch.tensor([1, 1e-4, 0]) + torch.tensor([2, 0, 0])).tolist() == [False] * 3
     assert normalizer.misfits(rows + torch.tensor([0, 9, 0])).tolist() == [False, True, False]
     assert normalizer.misfits(rows / 100).all() and normalizer.misfits(rows * 100).all()
+
+
+@pytest.mark.parametrize("count", [1, 3, 8])
+def test_small_sets_attend_as_large_ones_do(monkeypatch, count):
+    torch.manual_seed(count)
+    attention, rows, real = Attention(16), torch.randn(5, count, 16) * 3, (torch.rand(5, count) < 0.6).float()
+    real[0] = 0
+    for layer in attention.query, attention.key:
+        torch.nn.init.normal_(layer.weight)
+    at_once = attention(rows, real)
+    monkeypatch.setattr("paceline.networks.attention.SMALL_SET", 0)
+    torch.testing.assert_close(at_once, attention(rows, real))

@@ -1,9 +1,11 @@
 """A worker reports every so many decisions, and plays no further than the lag past a report that is unanswered."""
 
 import queue
+from types import SimpleNamespace
 
 import pytest
 
+from paceline.algorithms.lag import within_memory
 from paceline.export.models import acting_model
 from paceline.rollout.messages import (
     Pace,
@@ -11,11 +13,15 @@ from paceline.rollout.messages import (
     PublishedPolicy,
     RolloutSettings,
     WorkerCommand,
+    WorkerReport,
     WorkerSettings,
+    WorkerWaiting,
 )
 from paceline.rollout.worker import Worker
-from paceline.run.fleet import Fleet
-from paceline.settings import BehaviorSettings
+from paceline.run.fleet import DesiredState, Fleet
+from paceline.settings import BehaviorSettings, CheckpointSettings
+from paceline.settings.reader import read_settings
+from paceline.storage.folder import RunFolder
 from paceline_envs.options import EnvOptions
 from support.trajectories import build
 
@@ -28,11 +34,15 @@ class SlowLearner(queue.SimpleQueue):
         self.worker = Worker(WorkerSettings(options, repeatable), self.hear)
         self.worker.inbox, self.pace, self.prompt = self, pace, prompt
         self.unanswered, self.reported_at, self.answered_at = [None], [], []
+        self.stalled_at = []
 
     def __new__(cls, *_, **__):
         return super().__new__(cls)
 
     def hear(self, report):
+        if isinstance(report, WorkerWaiting):
+            self.stalled_at.append(self.worker.clock.total())
+            return
         self.unanswered.append(report)
         self.reported_at.append(self.worker.clock.total())
 
@@ -62,6 +72,7 @@ def test_the_game_waits_for_a_slow_learner_once_the_lag_is_used_up(pace, reports
     learner = SlowLearner(pace, repeatable)
     learner.worker.run()
     assert (learner.reported_at[1:], learner.answered_at) == (reports, waits)
+    assert learner.stalled_at == waits
 
 
 @pytest.mark.parametrize(("repeatable", "followed"), [(False, [10, 20, 30]), (True, [35, 45, 55])])
@@ -69,6 +80,7 @@ def test_a_prompt_answer_is_followed_at_once_unless_the_run_must_repeat(repeatab
     learner = SlowLearner(Pace(10, 25), repeatable, prompt=True)
     learner.worker.run()
     assert learner.answered_at == followed
+    assert learner.stalled_at == []
 
 
 @pytest.mark.parametrize(
@@ -85,3 +97,29 @@ def test_workers_share_the_lag(workers, teams, threaded, pace):
     fleet = Fleet.__new__(Fleet)
     fleet.size = workers
     assert fleet.share_out(Pace(64, 1024), BehaviorSettings(threaded=threaded), teams) == pace
+
+
+def test_the_fleet_knows_which_games_are_playing_and_loses_no_report():
+    pool = SimpleNamespace(inbox=queue.SimpleQueue(), start=lambda *_: None, send=lambda *_: None)
+    settings = read_settings({"env_settings": {"env_path": "builtin:ball", "num_envs": 3}})
+    fleet = Fleet(pool, settings, RunFolder(CheckpointSettings()), repeatable=False)
+    first, second = WorkerReport(requests=1), WorkerReport(requests=2)
+    for message in (0, first), (0, WorkerWaiting()), (1, WorkerWaiting()), (1, second), (2, WorkerWaiting()):
+        pool.inbox.put(message)
+    assert fleet.playing() == 1
+    assert [fleet.receive(0.01) for _ in range(3)] == [(0, first), (1, second), None]
+    fleet.command(0, DesiredState({}, None, {}, 0, 0, 0))
+    assert fleet.playing() == 2
+
+
+@pytest.mark.parametrize(
+    ("asked", "step_bytes", "given"),
+    [
+        ((512, 20_480), 1_000, (512, 20_480)),
+        ((512, 10_000), 2**14, (192, 1_536)),  # 24 MiB
+        ((512, 100_000), 2**14, (512, 12_500)),  # an eighth of the buffer
+        ((2, 4), 2**30, (1, 1)),
+    ],
+)
+def test_what_is_played_ahead_is_bounded_by_its_bytes(asked, step_bytes, given):
+    assert within_memory(*asked, step_bytes) == given

@@ -115,17 +115,20 @@ def best_device(work: int) -> torch.device:
     return torch.device("cpu")
 
 
+def cpu_has_bfloat16() -> bool:
+    """In hardware: oneDNN also offers an emulation, which is slower than floats."""
+    has_instructions = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    return torch.backends.mkldnn.is_available() and has_instructions()
+
+
 def bfloat16_is_faster() -> bool:
-    """Only in hardware, and on Intel's only with AMX: without it, they multiply bfloat16 at half the rate of floats."""
+    """Intel's cores need AMX for that. Without it they multiply bfloat16 at half the rate of floats."""
+    has_amx = getattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
+    return cpu_has_bfloat16() and (has_amx() or "GenuineIntel" not in _cpu_description())
 
-    def has(feature: str) -> bool:
-        return getattr(torch.cpu, f"_is_{feature}_supported", lambda: False)()
 
-    if not (torch.backends.mkldnn.is_available() and has("avx512_bf16")):
-        return False
-    # Linux names the maker only in this file.
-    description = Path("/proc/cpuinfo").read_text("utf-8") if sys.platform == "linux" else platform.processor()
-    return has("amx_tile") or "GenuineIntel" not in description
+def _cpu_description() -> str:
+    return Path("/proc/cpuinfo").read_text("utf-8") if sys.platform == "linux" else platform.processor()
 
 
 def onednn_is_fastest() -> bool:

@@ -11,8 +11,15 @@ MOST_HELPERS = 3
 
 Result = TypeVar("Result")
 
-# Tasks run with denormal numbers flushed, as they do on the learner's own thread.
-_pool = ThreadPoolExecutor(MOST_HELPERS, "learner-helper", torch.set_flush_denormal, (True,))
+
+def _prepare_thread() -> None:
+    """Torch keeps both per thread, and either can change the rounding."""
+    torch.get_num_threads()  # a thread's first use of torch would otherwise undo the next line
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+
+
+_pool = ThreadPoolExecutor(MOST_HELPERS, "learner-helper", _prepare_thread)
 
 
 class Helpers:
@@ -23,8 +30,8 @@ class Helpers:
         self.cores, self.playing = cores, playing
 
     def run(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]:
-        count = min(len(tasks) - 1, self.cores - 1, MOST_HELPERS)
-        if count < 1 or (count := min(count, self.cores - 1 - self.playing())) < 1:
+        count = min(len(tasks) - 1, self.cores - 1 - self.playing(), MOST_HELPERS) if len(tasks) > 1 else 0
+        if count < 1:
             return [task() for task in tasks]
         results: list[Any] = [None] * len(tasks)
         left = deque(enumerate(tasks))

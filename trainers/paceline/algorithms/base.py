@@ -9,6 +9,7 @@ import torch
 
 from paceline.acceleration.backend import Backend
 from paceline.algorithms.auxiliary import AuxiliaryLearning
+from paceline.algorithms.buffers import step_bytes
 from paceline.algorithms.cloning import Cloning
 from paceline.algorithms.experience import Experience, read_trajectories
 from paceline.algorithms.value_estimator import block_rows
@@ -47,6 +48,10 @@ class Algorithm:
     @property
     def sequences_per_minibatch(self) -> int:
         return max(1, int(self.hyperparameters.batch_size) // self.sequence_length)
+
+    @property
+    def step_bytes(self) -> int:
+        return step_bytes(self.spec, self.actor.memory_size)
 
     def critic_normalizers(self, always: bool) -> Normalizers:
         """The actor's. With `always`, critics get their own where the actor has none."""

@@ -7,6 +7,14 @@ from paceline.rollout.messages import Pace
 LARGEST_WEIGHT = 2.0
 # In multiply-adds: the fixed cost of a gradient step, and what a learner gets done while a fast game decides once.
 STEP_OVERHEAD, WORK_PER_DECISION = 12_000_000, 2_500_000
+# Steps that are played ahead wait in memory beside the buffer. They may take this much, or this share if that is more.
+WAITING_BYTES, WAITING_SHARE = 24 << 20, 1 / 8
+
+
+def within_memory(report_every: int, lag: int, step_bytes: int) -> tuple[int, int]:
+    """The same pace, or a closer one if its steps are large, as camera frames are."""
+    most = max(1, WAITING_BYTES // step_bytes, int(WAITING_SHARE * lag))
+    return (report_every, lag) if lag <= most else (min(report_every, max(1, most // 8)), most)
 
 
 def lag_weights(anchor_log_probs: Tensor, acted_log_probs: Tensor) -> Tensor:
@@ -21,7 +29,9 @@ class PolicyLag:
         self.steps_per_update = steps_per_update
         self.update_share = gradient_steps_per_decision * (step_work + STEP_OVERHEAD) / WORK_PER_DECISION
 
-    def pace(self, repeatable: bool) -> Pace:
+    def pace(self, repeatable: bool, step_bytes: int) -> Pace:
         # A repeatable run always waits out the lag before using a new policy, so a cheap update gets a short one.
         share = min(1.0, self.update_share) if repeatable else 1.0
-        return Pace(report_every=min(self.steps_per_update // 16, 512), lag=int(share * self.steps_per_update))
+        return Pace(
+            *within_memory(min(self.steps_per_update // 16, 512), int(share * self.steps_per_update), step_bytes)
+        )

@@ -8,7 +8,7 @@ from torch import Tensor
 from paceline.acceleration.backend import Backend
 from paceline.algorithms import losses
 from paceline.algorithms.base import Algorithm
-from paceline.algorithms.buffers import UpdateBuffer, step_bytes
+from paceline.algorithms.buffers import UpdateBuffer
 from paceline.algorithms.entropy_floor import EntropyFloor
 from paceline.algorithms.experience import Experience, Mates, Rows, take
 from paceline.algorithms.lag import PolicyLag, lag_weights
@@ -184,12 +184,11 @@ class PPO(Algorithm):
     # Around the update.
 
     def pace(self, repeatable: bool) -> Pace:
-        return self.lag.pace(repeatable)
+        return self.lag.pace(repeatable, self.step_bytes)
 
     def buffer_bytes(self) -> int:
-        """Up to one more update's steps wait while the game plays on."""
-        steps = self.reuse.window + self.reuse.steps_per_update * self.settings.threaded
-        return steps * step_bytes(self.spec, self.actor.memory_size)
+        """With the steps that wait while the game plays on."""
+        return (self.reuse.window + self.pace(False).lag * self.settings.threaded) * self.step_bytes
 
     def follow_schedules(self, step: int) -> None:
         own, end = self.hyperparameters, self.settings.max_steps

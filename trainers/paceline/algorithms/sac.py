@@ -10,9 +10,10 @@ from torch import Tensor, nn
 
 from paceline.acceleration.backend import Backend
 from paceline.algorithms.base import Algorithm
-from paceline.algorithms.buffers import ReplayBuffer, step_bytes
+from paceline.algorithms.buffers import ReplayBuffer
 from paceline.algorithms.experience import Experience, Rows, pad_sequences, padded_size, split, take
 from paceline.algorithms.head_start import HeadStart
+from paceline.algorithms.lag import within_memory
 from paceline.algorithms.losses import generalized_advantages
 from paceline.algorithms.popart import PopArt
 from paceline.algorithms.schedules import scheduled
@@ -252,7 +253,7 @@ class SAC(Algorithm):
 
     def pace(self, repeatable: bool) -> Pace:
         steps = int(min(max(UPDATES_PER_REPORT * self.hyperparameters.steps_per_update, 16), 512))
-        return Pace(report_every=steps, lag=2 * steps, covers_bursts=True)
+        return Pace(*within_memory(steps, 2 * steps, self.step_bytes), covers_bursts=True)
 
     def owed(self, step: int, steps_per_update: float) -> int:
         """How many updates should have been taken by `step`."""
@@ -284,7 +285,7 @@ class SAC(Algorithm):
         self.signal_updates = max(0, self.owed(start, settings.reward_signal_steps_per_update))
 
     def buffer_bytes(self) -> int:
-        return self.buffer.capacity * step_bytes(self.spec, self.actor.memory_size)
+        return self.buffer.capacity * self.step_bytes
 
     def replay_state(self) -> dict[str, Any] | None:
         wanted = self.hyperparameters.save_replay_buffer and self.buffer.size

@@ -4,6 +4,7 @@ import contextlib
 import os
 import pickle
 import queue
+import sys
 import threading
 from collections.abc import Callable
 from typing import IO, Any
@@ -12,6 +13,7 @@ from paceline_envs.console import escape_unprintable
 
 # Messages follow this line. What comes before it is whatever a site hook or a library printed as Python started.
 GREETING = b"paceline link\n"
+PIPE_BYTES = 1 << 20
 
 
 def own_pipes() -> tuple[IO[bytes], IO[bytes]]:
@@ -20,6 +22,12 @@ def own_pipes() -> tuple[IO[bytes], IO[bytes]]:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     escape_unprintable()
+    if sys.platform == "linux":  # whose pipes hold 64 kB, so that two threads would take turns for each such piece
+        import fcntl
+
+        with contextlib.suppress(OSError):  # a user's pipes share a quota
+            for pipe in incoming, outgoing:
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
     return incoming, outgoing
 
 

@@ -35,7 +35,7 @@ def capture(compute: Computation, destinations: Callable[[], Sequence[Tensor]], 
 def _capture_on_cpu(compute: Computation, destinations: Callable[[], Sequence[Tensor]], tuning: Tuning) -> Replay:
     with Tracer() as tracer:
         results = compute()
-    program = Program([tracer.value_of(result) for result in results], destinations(), tuning)
+    program = Program([tracer.value_of(result) for result in results], destinations(), tuning.threads, tuning.helpers)
     noise = tracer.noise
 
     def replay() -> None:

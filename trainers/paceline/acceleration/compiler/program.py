@@ -10,7 +10,6 @@ from torch import Tensor
 
 from paceline.acceleration.compiler.graph import ONNX_TYPES, Operation, Value
 from paceline.acceleration.compiler.lanes import multiply_adds, phases
-from paceline.acceleration.device import Tuning
 from paceline.acceleration.helpers import Helpers
 from paceline.inference.onnx_messages import add_constant, add_node, declare, new_model
 from paceline.inference.runtime import onnxruntime
@@ -30,13 +29,14 @@ Tensors = dict[Value, Tensor]
 class Program:
     """Each call computes `results` from the present contents of the graph's leaves, into `destinations`."""
 
-    def __init__(self, results: Sequence[Value], destinations: Sequence[Tensor], tuning: Tuning) -> None:
+    def __init__(
+        self, results: Sequence[Value], destinations: Sequence[Tensor], threads: int, helpers: Helpers | None = None
+    ) -> None:
         nodes = results[0].graph.needed_for(results)
-        self.multiply_adds = sum(map(multiply_adds, nodes))
         # Torch has one count of threads for the whole process, so its kernels cannot have half of them each.
-        is_whole = tuning.threads > 1 and any(node.in_torch and multiply_adds(node) for node in nodes)
+        is_whole = threads > 1 and any(node.in_torch and multiply_adds(node) for node in nodes)
         plan = [[_stages(lane) for lane in phase] for phase in ([[nodes]] if is_whole else phases(nodes))]
-        self._helpers = Helpers(tuning.threads) if tuning.threads > 1 else tuning.helpers
+        self._helpers = helpers if helpers and threads == 1 else Helpers(threads)
         self._fixed = {value: value.tensor for value in (*results, *_read_by(nodes)) if value.tensor is not None}
         wanted = dict(zip(results, destinations))
         stage_of: dict[Operation | None, int] = {
@@ -48,9 +48,9 @@ class Program:
                 self._fixed[value] = wanted[value] if value in wanted else torch.empty(value.shape, dtype=value.dtype)
         self._phases = []
         for phase in plan:
-            threads = max(1, tuning.threads // len(phase))
+            share = max(1, threads // len(phase))
             kept = [{*results, *_read_by(set(nodes).difference(*lane))} for lane in phase]
-            self._phases.append([_Lane(lane, keep, self._fixed, threads) for lane, keep in zip(phase, kept)])
+            self._phases.append([_Lane(lane, keep, self._fixed, share) for lane, keep in zip(phase, kept)])
         self._copies = [pair for pair in zip(results, destinations) if self._fixed.get(pair[0]) is not pair[1]]
 
     def __call__(self) -> None:
