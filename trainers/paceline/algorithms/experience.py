@@ -32,6 +32,7 @@ class Rows(NamedTuple):
     rewards: Tensor  # from the game, for this row's action
     done: Tensor  # 1 where that action truly ended the episode, 0 at a time limit
     mates: Mates | None
+    serials: Tensor | None = None  # with mates: names each decision. A leaver's closing row has a survivor's
 
     def transitions(self, index: Tensor, real: Tensor, with_next: bool) -> Transitions:
         observations, actions, rewards, done = take((self.observations, self.actions, self.rewards, self.done), index)
@@ -80,6 +81,7 @@ def read_trajectories(batch: TrajectoryBatch, spec: BehaviorSpec) -> Rows:
         torch.from_numpy(rewards),
         torch.from_numpy(done),
         Mates(sensors("mate_obs"), column("mate_actions"), column("present").float()) if grouped else None,
+        column("serial") if grouped else None,
     )
 
 

@@ -2,9 +2,10 @@
 
 One attention network gives both the group's value and an agent's counterfactual baseline: the value given what its
 mates did, but not what it did. An agent's advantage is the group's return less that baseline. An agent that leaves
-early bootstraps from the value of its survivors, which `rollout.groups` puts in its closing row.
+early shares in the return of its survivors, whom `rollout.groups` puts in its closing row.
 """
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,6 +13,17 @@ from paceline.algorithms import losses
 from paceline.algorithms.experience import Experience, Mates, Rows, take
 from paceline.algorithms.ppo import PPO, PPOBatch
 from paceline.networks.critics import GroupCritic
+
+
+def successors(data: Experience) -> tuple[Tensor, Tensor]:
+    """The closing rows of agents that left early, and for each a survivor's next step, if the buffer has it."""
+    assert data.rows.mates is not None and data.rows.serials is not None
+    serials, steps = data.rows.serials.cpu().numpy(), np.flatnonzero(data.is_step.numpy())
+    leavers = np.flatnonzero(data.rows.mates.present[:, 0].cpu().numpy() == 0)
+    steps = steps[serials[steps].argsort()]
+    found = steps.take(serials[steps].searchsorted(serials[leavers]), mode="clip")
+    is_there = serials[found] == serials[leavers]
+    return torch.from_numpy(leavers[is_there]), torch.from_numpy(found[is_there])
 
 
 class POCA(PPO):
@@ -44,6 +56,13 @@ class POCA(PPO):
         assert rows.mates is not None
         values, baselines, *memories = self.assess(take(rows.observations, index), take(rows.mates, index), memory)
         return torch.cat([values, baselines], 1), torch.cat(memories, 1)
+
+    def lambda_returns(self, data: Experience, values: Tensor, is_step: Tensor) -> Tensor:
+        """A leaver's goes on through a survivor's steps. The critic alone is slow to learn what a rare exit costs."""
+        returns = super().lambda_returns(data, values, is_step)
+        leavers, survivors = (rows.to(self.device) for rows in successors(data))
+        following = values[leavers].lerp(returns[survivors], self.hyperparameters.lambd)
+        return super().lambda_returns(data, values.index_put((leavers,), following), is_step)
 
     def baselines(self, estimates: Tensor) -> Tensor:
         return estimates[:, len(self.signals) :]

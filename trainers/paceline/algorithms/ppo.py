@@ -94,9 +94,8 @@ class PPO(Algorithm):
 
         outputs, critic_memories = self.value_estimator(data, self.reuse.expiring(self.buffer))
         estimates = self.popart.from_outputs(outputs)
-        values, discounts = estimates[:, : len(self.signals)], self.discounts(rows.done)
-        lambd = self.hyperparameters.lambd
-        returns = values + losses.generalized_advantages(data.rewards, values, discounts, is_step, lambd)
+        values = estimates[:, : len(self.signals)]
+        returns = self.lambda_returns(data, values, is_step)
         advantages = (returns - self.baselines(estimates)).mean(1)
 
         self.set_learning_rate(advantages[is_step])
@@ -120,6 +119,10 @@ class PPO(Algorithm):
             self.adaptive_rate.observe(means["Policy/Approximate KL"])
         self.record(means | {"Policy/Explained Variance": losses.explained_variance(values[is_step], returns[is_step])})
         self.record_estimates(estimates, data)
+
+    def lambda_returns(self, data: Experience, values: Tensor, is_step: Tensor) -> Tensor:
+        discounts, lambd = self.discounts(data.rows.done), self.hyperparameters.lambd
+        return values + losses.generalized_advantages(data.rewards, values, discounts, is_step, lambd)
 
     def loss(self, batch: PPOBatch) -> tuple[list[Tensor], dict[str, Tensor]]:
         steps, real = batch.steps, batch.real

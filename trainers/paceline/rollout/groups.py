@@ -3,7 +3,10 @@
 Every row gains the latest observation and action of each mate, who of them is `present` (column 0 is the agent
 itself), and `mate_rewards`. An agent that leaves before its group waits for a survivor's next report, and its
 closing row shows the survivors alone. Its last action is therefore valued by what the group is worth without it.
+Each decision has a `serial` number, and that closing row bears the survivor's, so the learner can follow the story on.
 """
+
+import secrets
 
 import numpy as np
 
@@ -11,6 +14,7 @@ from paceline.rollout.messages import BehaviorTeam
 from paceline.rollout.trajectories import EPISODE, Trajectories
 
 SLOT_RANGE = 1 << 24  # group * SLOT_RANGE + slot sorts by group, then slot
+NO_DECISION = -1
 
 
 class GroupTrajectories(Trajectories):
@@ -23,6 +27,7 @@ class GroupTrajectories(Trajectories):
         super().__init__(team, time_horizon)
         self.width = 0  # the most mates seen
         self.leavers = np.zeros(0, np.int64)
+        self.serial = secrets.randbits(62)  # far from any other worker's. Only equality counts, so seeded runs repeat
 
     def drop_all(self) -> None:
         super().drop_all()
@@ -32,6 +37,8 @@ class GroupTrajectories(Trajectories):
         mates, present = self._mates(slots)
         self._share_rewards(slots, mates, present)
         self._record_view(slots, mates, present, itself=True)
+        self._write(self._latest(slots), {"serial": self.serial + np.arange(len(slots), dtype=np.int64)})
+        self.serial += len(slots)
         if len(self.leavers):
             self._close_leavers(*self._view_survivors(slots), terminal=False)
 
@@ -39,6 +46,7 @@ class GroupTrajectories(Trajectories):
         mates, present = self._mates(slots)
         self._share_rewards(slots, mates, present)
         self._record_view(slots, mates, present, itself=True)
+        self._write(self._latest(slots), {"serial": np.full(len(slots), NO_DECISION, np.int64)})
         live = self.episodes["live"]
         live[slots] = False
         over = self._unsurvived(slots)
@@ -111,6 +119,7 @@ class GroupTrajectories(Trajectories):
         if len(leavers):
             ledger = self.episodes["ledger"]
             self.columns["mate_rewards"][self._latest(leavers)] += ledger[witnesses] - ledger[leavers]
+            self.columns["serial"][self._latest(leavers)] = self.columns["serial"][self._latest(witnesses)]
             self._close(leavers, last=True, terminal=terminal, with_group=False)
             self._release(leavers)
 
