@@ -52,7 +52,17 @@ def random_experience(algorithm, trajectories, length, mates=2):
     )
     log_probs = -torch.rand(count, spec.actions.continuous + len(spec.actions.branches))
     memory = torch.randn(count, algorithm.actor.memory_size)
-    rows = Rows(steps.observations, allowed, steps.actions, log_probs, memory, steps.rewards, steps.done, group)
+    rows = Rows(
+        steps.observations,
+        allowed,
+        steps.actions,
+        log_probs,
+        memory,
+        steps.rewards,
+        steps.done,
+        group,
+        torch.arange(len(allowed)),
+    )
     rewards = torch.randn(count, len(algorithm.signals))
     return Experience(rows, rewards, np.full(trajectories, length), np.ones(trajectories, bool), [*range(trajectories)])
 

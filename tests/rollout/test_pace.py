@@ -23,6 +23,7 @@ from paceline.settings import BehaviorSettings, CheckpointSettings
 from paceline.settings.reader import read_settings
 from paceline.storage.folder import RunFolder
 from paceline_envs.options import EnvOptions
+from paceline_envs.specs import ActionSpec, BehaviorSpec, SensorSpec
 from support.trajectories import build
 
 
@@ -123,3 +124,19 @@ def test_the_fleet_knows_which_games_are_playing_and_loses_no_report():
 )
 def test_what_is_played_ahead_is_bounded_by_its_bytes(asked, step_bytes, given):
     assert within_memory(*asked, step_bytes) == given
+
+
+@pytest.mark.parametrize(
+    ("trainer_type", "shape", "buffer_size", "lag"),
+    [
+        ("ppo", (8,), 2048, 2048),
+        ("ppo", (3, 20, 20), 2048, 512),
+        ("ppo", (3, 84, 84), 10_000, 1186),  # each step takes 21,216 bytes
+        ("sac", (3, 256, 256), 1000, 127),
+    ],
+)
+def test_a_game_with_a_camera_stays_closer_to_the_learner(trainer_type, shape, buffer_size, lag):
+    sensor = SensorSpec("eye", shape, "image", as_bytes=True) if len(shape) == 3 else SensorSpec("vector", shape)
+    own = {"buffer_size": buffer_size} | ({"steps_per_update": 10} if trainer_type == "sac" else {})
+    algorithm = build(trainer_type, BehaviorSpec((sensor,), ActionSpec(1, ())), hyperparameters=own)
+    assert algorithm.pace(repeatable=False).lag == lag

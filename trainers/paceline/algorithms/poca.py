@@ -61,7 +61,8 @@ class POCA(PPO):
         """A leaver's goes on through a survivor's steps. The critic alone is slow to learn what a rare exit costs."""
         returns = super().lambda_returns(data, values, is_step)
         leavers, survivors = (rows.to(self.device) for rows in successors(data))
-        following = values[leavers].lerp(returns[survivors], self.hyperparameters.lambd)
+        lambd = self.hyperparameters.lambd
+        following = (1 - lambd) * values[leavers] + lambd * returns[survivors]
         return super().lambda_returns(data, values.index_put((leavers,), following), is_step)
 
     def baselines(self, estimates: Tensor) -> Tensor:

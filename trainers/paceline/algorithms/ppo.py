@@ -72,7 +72,7 @@ class PPO(Algorithm):
         floor = own.image_entropy_floor if visual and spec.actions.branches else 0.0
         self.entropy_floor = EntropyFloor(floor, reuse.steps_per_update, settings.max_steps, self.device)
         work = backend.step_work(spec, settings)
-        self.lag = PolicyLag(reuse.steps_per_update, reuse.gradient_steps_per_decision, work)
+        self.lag = PolicyLag(reuse.steps_per_update, reuse.gradient_steps_per_decision, work, visual)
         self.sampler = MinibatchSampler(self.sequences_per_minibatch, self.sequence_length, reuse.epochs, self.device)
 
     def learn(self, experience: Experience, step: int) -> bool:

@@ -33,7 +33,7 @@ def _attend_at_once(projected: list[Tensor], penalties: Tensor) -> Tensor:
     sets, count = penalties.shape
     query, key, value = (part.reshape(sets, count * HEADS, -1) for part in projected)
     heads = torch.arange(count * HEADS, device=penalties.device) % HEADS
-    other_head = (heads[:, None] != heads) * (-2 * PADDING_PENALTY)
+    other_head = ((heads[:, None] == heads).float() - 1) * (2 * PADDING_PENALTY)
     padding = penalties.unsqueeze(2).expand(-1, -1, HEADS).reshape(sets, 1, -1)
     return (query @ key.transpose(1, 2) + (padding + other_head)).softmax(2) @ value
 
