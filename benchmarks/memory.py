@@ -28,7 +28,7 @@ from support.trainer import Trainer  # noqa: E402
 
 MB = 1e6
 ALLOWED_GROWTH_MB = 50  # oneDNN's bounded kernel caches fill as new row counts turn up
-ALLOWED_FOR_FRAMES_MB = 300
+ALLOWED_FOR_FRAMES_MB = 350
 
 
 class Frames(Scene):
@@ -117,8 +117,8 @@ def frame_buffer(folder: Path) -> bool:
     base = peak(256, threaded=False)
     buffer, with_lag = (peak(10_256, threaded) - base for threaded in (False, True))
     print(f"frames: {base:.0f} MB with a buffer of 256, and {buffer:.0f} MB more for 10,000 more frames")
-    print(f"frames: {with_lag:.0f} MB more when the game also plays a whole buffer ahead during updates", flush=True)
-    return buffer < ALLOWED_FOR_FRAMES_MB
+    print(f"frames: {with_lag:.0f} MB more when the game also plays on during updates", flush=True)
+    return max(buffer, with_lag) < ALLOWED_FOR_FRAMES_MB
 
 
 def replay_buffer(folder: Path) -> bool:

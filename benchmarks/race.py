@@ -3,6 +3,7 @@
     python benchmarks/race.py ball,rays upstream=/path/to/mlagents-learn paceline=mlagents-learn idle
 
 Ratios are to the first trainer. `idle` answers with zeros and learns nothing, so it marks the ceiling.
+A rate counts the steps that were learned from, until the learner has caught up with the game.
 """
 
 import argparse
@@ -16,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,7 @@ from paceline_envs.scenes.player import write_build
 
 ROOT = Path(__file__).resolve().parent.parent
 EPISODES_PER_AGENT = 20
+FULL_PRECISION = "--full-precision"  # not the trainer's own flag: it goes into the config
 COLUMNS = {
     "start_s": ("Start, s", ".1f"),
     "longest_wait_ms": ("Longest wait, ms", ",.0f"),
@@ -72,6 +75,16 @@ def memory_mb(process: psutil.Process) -> float:
     return total / 1e6
 
 
+def last_checkpoints(results: Path) -> tuple[int, float]:
+    """The steps that a run learned from, and when it had done so if that can be later than the game's last step."""
+    status = results / "run_logs" / "training_status.json"
+    entries = json.loads(status.read_text(encoding="utf-8")).values() if status.exists() else ()
+    finals = [entry["final_checkpoint"] for entry in entries if "final_checkpoint" in entry]
+    # ML-Agents' game never plays ahead, so its clock stops with the game's.
+    plays_ahead = (results / "run_logs" / "paceline.log").exists()
+    return sum(final["steps"] for final in finals), max((f["creation_time"] for f in finals if plays_ahead), default=0)
+
+
 def train(command: list[str], folder: Path) -> dict[str, float]:
     """Run a trainer to its end, and work out its figures from the players' reports."""
     started, peak = time.time(), 0.0
@@ -92,8 +105,11 @@ def train(command: list[str], folder: Path) -> dict[str, float]:
     def column(name: str) -> list[float]:
         return [report[name] for report in reports]
 
+    learned, caught_up = last_checkpoints(folder / "race")
+    seconds = max(*column("ended"), caught_up) - min(column("started"))
     return {
-        "steps_per_s": sum(column("decisions")) / (max(column("ended")) - min(column("started"))),
+        "steps_per_s": (learned or sum(column("decisions"))) / seconds,
+        "decisions_per_s": sum(column("decisions")) / seconds,
         "start_s": min(column("started")) - started,
         "longest_wait_ms": 1000 * max(column("longest_wait")),
         "waiting_share": sum(column("waited")) / (sum(column("ended")) - sum(column("started"))),
@@ -117,30 +133,41 @@ def scores(results: Path, scenes: str) -> list[float]:
 def race(workload: str, trainer: str, seed: int, options: argparse.Namespace, folder: Path) -> dict[str, Any]:
     config, scenes = read_workload(workload, options.steps)
     folder.mkdir(parents=True)
-    (folder / "config.yaml").write_text(yaml.safe_dump(config), encoding="utf-8")
     program, *flags = [sys.executable, str(ROOT / "benchmarks" / "idle.py")] if trainer == "idle" else words(trainer)
+    if FULL_PRECISION in flags:
+        flags.remove(FULL_PRECISION)
+        config["torch_settings"] = {"reduced_precision": False}
+    (folder / "config.yaml").write_text(yaml.safe_dump(config), encoding="utf-8")
     if not (found := shutil.which(program)):
         raise PacelineError(f"{program} was not found. Give the path of an mlagents-learn, or idle.")
-    command = [os.path.abspath(found), *flags, "config.yaml", "--run-id=race", "--results-dir=.", f"--seed={seed}"]
+    command = [os.path.abspath(found), *flags, "config.yaml", "--run-id=race", "--results-dir=."]
+    command += [] if any(flag.startswith("--seed") for flag in flags) else [f"--seed={seed}"]
     command += [f"--env={write_build(folder)}", f"--num-envs={options.envs}", f"--base-port={options.base_port}"]
     command += ["--no-graphics", "--env-args", "--scene", scenes, "--report", str(folder), *words(options.player)]
     figures = train(command, folder)
     return {**figures, "scores": [] if trainer == "idle" else scores(folder / "race", scenes)}
 
 
+def with_range(values: Sequence[float], form: str, center: Callable[..., float] = statistics.median) -> str:
+    return f"{center(values):{form}}" + f" ({min(values):{form}} to {max(values):{form}})" * (len(values) > 1)
+
+
 def table(runs: dict[str, dict[str, list[dict[str, Any]]]]) -> str:
-    """Figures are medians over the repeats. Scores are means, with their range."""
+    """Figures are medians over the repeats, and scores are means. A ratio is between runs of the same repeat."""
     heads = ["Workload", "Trainer", "Steps/s", "Ratio", "Of idle", "Score", *(head for head, _ in COLUMNS.values())]
     rows = [heads, ["---", "---", *["--:"] * (len(heads) - 2)]]
     for workload, trainers in runs.items():
-        speeds = {label: statistics.median(run["steps_per_s"] for run in each) for label, each in trainers.items()}
         for label, repeats in trainers.items():
-            scored = [
-                f"{statistics.fmean(values):.2f}" + (f" ({min(values):.2f} to {max(values):.2f})" * (len(values) > 1))
-                for values in zip(*(run["scores"] for run in repeats))
+            ratios = [
+                [run[key] / other[key] for run, other in zip(repeats, others)]
+                for key, others in [
+                    ("steps_per_s", next(iter(trainers.values()))),
+                    ("decisions_per_s", trainers.get("idle", [])),  # with those of a self-play opponent
+                ]
             ]
-            row = [workload, label, f"{speeds[label]:,.0f}", f"{speeds[label] / next(iter(speeds.values())):.1f}×"]
-            row += [f"{speeds[label] / speeds['idle']:.0%}" if "idle" in speeds else "", ", ".join(scored)]
+            scored = [with_range(each, ".2f", statistics.fmean) for each in zip(*(run["scores"] for run in repeats))]
+            row = [workload, label, with_range([run["steps_per_s"] for run in repeats], ",.0f")]
+            row += [with_range(ratios[0], ".1f"), with_range(ratios[1], ".0%") if ratios[1] else "", ", ".join(scored)]
             row += [format(statistics.median(run[key] for run in repeats), form) for key, (_, form) in COLUMNS.items()]
             rows.append(row)
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
@@ -150,7 +177,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("workloads", help="names from config/, or .yaml files, separated by commas")
-    add("trainers", nargs="+", help="idle, or [LABEL=]COMMAND, quoted with any flags of its own")
+    add("trainers", nargs="+", help=f"idle, or [LABEL=]COMMAND, quoted with its own flags or {FULL_PRECISION}")
     add("--steps", type=int, help="instead of each workload's max_steps")
     add("--envs", type=int, default=1, help="players per run")
     add("--repeats", type=int, default=1, help="runs of each trainer, taken in turn")
