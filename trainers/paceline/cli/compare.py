@@ -12,9 +12,8 @@ from paceline.cli.progress import progress_bar
 from paceline.cli.run_flags import RUN_HELP, add_run_argument
 from paceline.monitoring.logs import said_once
 from paceline.report.comparison import comparison_page, comparison_text
-from paceline.settings import ObjectiveSettings
 from paceline.storage.files import write_output
-from paceline.studies.comparison import RETURN, Comparison, any_is_worse
+from paceline.studies.comparison import RETURN, Comparison, any_is_worse, chosen_objective
 from paceline_envs.errors import PacelineError
 
 WORSE, FAILED = 1, 2  # exit statuses, so that a build can tell a verdict from a fault
@@ -46,20 +45,15 @@ def values(text: str) -> tuple[str, list[float]]:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    statistic = None if arguments.objective == RETURN else arguments.objective
+    objective = chosen_objective(arguments.objective, arguments.lower_is_better)
     grid: dict[str, list[float]] = {}
-    if arguments.lower_is_better and not statistic:
-        raise PacelineError("--lower-is-better needs --objective and the name of a game statistic.")
-    objective = ObjectiveSettings(statistic=statistic, lower_is_better=arguments.lower_is_better)
     for name, listed in arguments.grid:
         grid[name] = list(dict.fromkeys([*grid.get(name, []), *listed]))
     said_once()
     names = [arguments.first, *arguments.others]
     try:
         with contextlib.redirect_stdout(sys.stderr), progress_bar("Playing") as advance:
-            found = Comparison(
-                names, playing(arguments), grid, objective if arguments.objective else None, advance
-            ).run()
+            found = Comparison(names, playing(arguments), grid, objective, advance).run()
     except PacelineError:
         raise
     except Exception:  # Python's own status would read as a verdict

@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--check", action="store_true", help="Print the settings and what would be loaded, without training."
     )
     parser.add_argument("--deterministic", action="store_true", help="Take the likeliest actions instead of sampling.")
+    parser.add_argument("--seeds", type=int, metavar="N", help="Train N runs with different seeds, under one run id.")
     parser.add_argument("--debug", action="store_true", help="Log more detail.")
     parser.add_argument("--version", action="version", version=f"paceline {__version__}")
     for flag in ("--torch", "--tensorflow"):
@@ -49,6 +50,10 @@ def run(arguments: argparse.Namespace) -> int | None:
     configure_logging(settings.debug)
 
     from paceline.run.launch import train
+    from paceline.run.seeds import train_seeds
 
-    train(settings)
+    if arguments.seeds is None:
+        train(settings)
+    else:
+        train_seeds(settings, arguments.seeds)
     return None

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args, get_origin
 import attrs
 
 from paceline.cli.flags import SECTIONS, flag_of
-from paceline.settings import behavior, parameters
+from paceline.settings import behavior, parameters, tuning
 from paceline.settings.fields import about, keys_of
 from paceline.settings.hyperparameters import HYPERPARAMETERS
 from paceline.settings.run import RunSettings
@@ -35,6 +35,8 @@ TABLES: dict[str, type] = {
     "`completion_criteria`": parameters.CompletionCriteria,
     "A sampler": parameters.SamplerSettings,
     **{f"`sampler_parameters` of `{name}`": block for name, block in parameters.SAMPLERS.items()},
+    "`tuning`": tuning.TuningSettings,
+    "A range in `tuning.search`": tuning.RangeSettings,
 }
 KINDS: dict[Any, str] = {bool: "true, false", int: "integer", float: "number", str: "text"}
 

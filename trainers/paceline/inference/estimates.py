@@ -48,6 +48,11 @@ def average(parts: Sequence[Estimate]) -> Estimate:
     return weighted_sum(parts, [1 / len(parts)] * len(parts))
 
 
+def over_seeds(runs: Sequence[Estimate]) -> Estimate:
+    """Runs differ by the luck of training as well as of play, and the spread of their means holds both."""
+    return runs[0] if len(runs) == 1 else Estimate.of([run.mean for run in runs])
+
+
 def t_quantile(confidence: float, freedom: float) -> float:
     """Two-sided. Exact for 1 and 2 degrees of freedom, and from 3 the Cornish-Fisher series."""
     if freedom < 2:

@@ -6,7 +6,7 @@ from contextlib import closing
 from statistics import fmean
 from typing import NamedTuple
 
-from paceline_envs.env import Sampler
+from paceline_envs.env import Env, Sampler
 from paceline_envs.opening import open_env
 from paceline_envs.options import EnvOptions
 
@@ -28,7 +28,9 @@ class EvaluationResult(NamedTuple):
     statistics: dict[str, float]
 
 
-def run_evaluation(job: EvaluationJob, should_stop: Callable[[], bool] = lambda: False) -> EvaluationResult:
+def run_evaluation(
+    job: EvaluationJob, should_stop: Callable[[], bool] = lambda: False, opener: Callable[[EnvOptions], Env] = open_env
+) -> EvaluationResult:
     from paceline.inference.playback import Policy
     from paceline.inference.scoring import Entrant, play_entrants
 
@@ -36,7 +38,7 @@ def run_evaluation(job: EvaluationJob, should_stop: Callable[[], bool] = lambda:
         return [Entrant(name, team, Policy(model, job.deterministic, seed), 0) for name, model in models.items()]
 
     returns, results, statistics, sides = [], [], defaultdict(list), job.teams or (None,)
-    with closing(open_env(job.options)) as env:
+    with closing(opener(job.options)) as env:
         env.set_parameters(job.parameters)
         for team in sides:
             own, seed = entrants(job.models, team, job.options.seed), job.options.seed + 1

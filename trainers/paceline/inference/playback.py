@@ -28,7 +28,7 @@ class Policy:
         self.name = "The model" if isinstance(model, bytes) else str(model)
         try:
             proto = onnx.load_model_from_string(model if isinstance(model, bytes) else Path(model).read_bytes())
-            self._session = _open_session(proto, seed)
+            self._session = seeded_session(proto, seed)
         except Exception as error:  # protobuf and ONNX Runtime share no base class
             raise PacelineError(f"{self.name} cannot be read as an ONNX model: {error}") from error
         inputs = {each.name: tuple(each.shape[1:]) for each in self._session.get_inputs()}
@@ -97,7 +97,7 @@ class Policy:
         )
 
 
-def _open_session(model: onnx.ModelProto, seed: int | None) -> onnxruntime.InferenceSession:
+def seeded_session(model: onnx.ModelProto, seed: int | None) -> onnxruntime.InferenceSession:
     rng = np.random.default_rng(seed)
     for node in model.graph.node:
         if node.op_type in RANDOM_OPERATORS and all(attribute.name != "seed" for attribute in node.attribute):

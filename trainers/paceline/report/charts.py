@@ -17,6 +17,7 @@ class Line(NamedTuple):
     run: int
     x: Sequence[float]
     y: Sequence[float]
+    band: tuple[Sequence[float], ...] = ()  # the lowest and the highest at each x
 
 
 def run_class(run: int) -> str:
@@ -28,7 +29,8 @@ def chart(title: str, lines: Sequence[Line], unit: str = "steps", width: int = 3
     curves = {line.run: points for line in lines if len(points := _thinned(line))}
     if not curves:
         return ""
-    everything = np.concatenate(list(curves.values()))
+    bands = {line.run: [_thinned(line._replace(y=edge)) for edge in line.band] for line in lines}
+    everything = np.concatenate([*curves.values(), *(edge for edges in bands.values() for edge in edges)])
     x_low, x_high = min(0.0, float(everything[:, 0].min())), float(everything[:, 0].max())
     x_high = x_high if x_high > x_low else x_low + 1.0
     y_ticks = _ticks(float(everything[:, 1].min()), float(everything[:, 1].max()))
@@ -49,8 +51,10 @@ def chart(title: str, lines: Sequence[Line], unit: str = "steps", width: int = 3
     for run, points in curves.items():
         placed = [(across(x), down(y)) for x, y in points.tolist()]
         readings = json.dumps([[short(x), short(y)] for x, y in points.tolist()], separators=(",", ":"))
+        outline = [*bands[run][0].tolist(), *bands[run][1].tolist()[::-1]] if bands[run] else []
+        band = f'<polygon class="band" points="{" ".join(f"{across(x)},{down(y)}" for x, y in outline)}"/>'
         parts.append(
-            f"<g {run_class(run)} data-readings='{readings}'>"
+            f"<g {run_class(run)} data-readings='{readings}'>{band * bool(outline)}"
             f'<polyline points="{" ".join(f"{x},{y}" for x, y in placed)}"/>'
             f'<circle cx="{placed[-1][0]}" cy="{placed[-1][1]}" r="3"/></g>'
         )

@@ -1,6 +1,6 @@
 """A comparison in words and tables, for the console and as a page. Both show the same sections."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from html import escape
 from typing import Any, NamedTuple
 
@@ -19,8 +19,17 @@ class ComparisonSection(NamedTuple):
 
 
 def comparison_text(comparison: Plain) -> str:
+    return sections_text(_sections(comparison))
+
+
+def comparison_page(comparison: Plain) -> str:
+    names = comparison["models"]
+    return sections_page(f"{len(names)} models compared", names, _sections(comparison))
+
+
+def sections_text(sections: Iterable[ComparisonSection]) -> str:
     lines = []
-    for section in _sections(comparison):
+    for section in sections:
         lines += [section.title, ""]
         for table in section.tables:
             widths = [max(map(len, column)) for column in zip(*table)]
@@ -29,16 +38,16 @@ def comparison_text(comparison: Plain) -> str:
     return "\n".join(lines).rstrip()
 
 
-def comparison_page(comparison: Plain) -> str:
+def sections_page(title: str, legend: Iterable[str], sections: Iterable[ComparisonSection]) -> str:
     body = ""
-    for section in _sections(comparison):
+    for section in sections:
         verdicts = "".join(f"<li>{escape(verdict)}</li>" for verdict in section.verdicts)
         tables = [
             html_table([*map(escape, head)], ([*map(escape, row)] for row in rows)) for head, *rows in section.tables
         ]
         body += f'<section><h2>{escape(section.title)}</h2><ul class="signs">{verdicts}</ul>{"<br>".join(tables)}'
         body += f'<br><div class="charts lead">{section.figure}</div></section>'
-    return html_page(f"{len(comparison['models'])} models compared", comparison["models"], body)
+    return html_page(title, legend, body)
 
 
 def _sections(comparison: Plain) -> Iterator[ComparisonSection]:
@@ -50,11 +59,14 @@ def _sections(comparison: Plain) -> Iterator[ComparisonSection]:
 
 def _behavior(behavior: str, found: Plain, comparison: Plain) -> ComparisonSection:
     rows, names, measure = found["models"], comparison["models"], found["measure"]
-    table = [["", *names], ["return", *(_mean(row["return"]) for row in rows)]]
-    table += [[tag, *(_mean(row["statistics"][tag]) for row in rows)] for tag in rows[0]["statistics"]]
+    table = [["", *names], ["return", *(mean_text(row["return"]) for row in rows)]]
+    table += [[tag, *(mean_text(row["statistics"][tag]) for row in rows)] for tag in rows[0]["statistics"]]
+    if max(comparison["seeds"]) > 1:
+        table.append([f"{measure} by seed", *(", ".join(f"{mean:.4g}" for mean in row["by_seed"]) for row in rows)])
     verdicts = [
-        _verdict(row["model"], names[0], row["against_first"], f"Its {measure} differs by", comparison)
-        for row in rows[1:]
+        _verdict(index, row["against_first"], f"Its {measure} differs by", comparison)
+        for index, row in enumerate(rows)
+        if index
     ]
     verdicts += [
         f"{row['model']}: {cut} episodes had not ended at --step-limit."
@@ -86,7 +98,7 @@ def _tournament(comparison: Plain) -> ComparisonSection:
         counts = [(m["wins"], m["draws"], m["losses"]) for m in matches if m["model"] == index]
         counts += [(m["losses"], m["draws"], m["wins"]) for m in matches if m["against"] == index]
         standings.append(
-            [row["model"], f"{row['rating']:.0f}", *(str(sum(each)) for each in zip(*counts)), _mean(row["return"])]
+            [row["model"], f"{row['rating']:.0f}", *(str(sum(each)) for each in zip(*counts)), mean_text(row["return"])]
         )
     titles = [f"{names[match['model']]} against {names[match['against']]}" for match in matches]
     results += [[title, *(str(match[key]) for key in results[0][1:])] for title, match in zip(titles, matches)]
@@ -96,24 +108,28 @@ def _tournament(comparison: Plain) -> ComparisonSection:
         grid = [[_point(each[0]), *(f"{0.5 + c['difference']:.0%} {_mark(c)}".strip() for c in each)] for each in cells]
         tables.append([["share won at", *titles], *grid])
     verdicts = [
-        _verdict(names[match["model"]], names[0], match, "Its share of the games differs from a half by", comparison)
+        _verdict(match["model"], match, "Its share of the games differs from a half by", comparison)
         for match in matches
         if match["against"] == 0
     ]
     return ComparisonSection("Round robin, from both sides", verdicts, tables)
 
 
-def _verdict(name: str, first: str, judged: Plain, lead: str, comparison: Plain) -> str:
+def _verdict(index: int, judged: Plain, lead: str, comparison: Plain) -> str:
+    (name, first), seeds = ([comparison[key][at] for at in (index, 0)] for key in ("models", "seeds"))
     ends = judged["interval"]
     within = f" ({100 * comparison['confidence']:.4g}% interval {ends[0]:+.4g} to {ends[1]:+.4g})" if ends else ""
     detail = f"{lead} {judged['difference']:+.4g}{within}."
+    if max(seeds) > 1 and min(seeds) == 1:
+        detail += f" {name if seeds[0] == 1 else first} is a single run, so the luck of its training is not counted."
     if judged["verdict"] != TOO_CLOSE:
         return f"{name} is {judged['verdict']} than {first}. {detail}"
-    advice = " To halve that interval, play four times as many --episodes." if not ends or ends[0] != ends[1] else ""
-    return f"{name} and {first} are {TOO_CLOSE} from this many episodes. {detail}{advice}"
+    verb, noun = ("train", "seeds") if max(seeds) > 1 else ("play", "episodes")
+    advice = f" To halve that interval, {verb} four times as many --{noun}." if not ends or ends[0] != ends[1] else ""
+    return f"{name} and {first} are {TOO_CLOSE} from this many {noun}. {detail}{advice}"
 
 
-def _mean(value: Plain) -> str:
+def mean_text(value: Plain) -> str:
     ends = value["interval_95"]
     return f"{value['mean']:.4g}" + (f" +/- {(ends[1] - ends[0]) / 2:.2g}" if ends else "")
 
@@ -123,7 +139,7 @@ def _mark(judged: Plain | None) -> str:
 
 
 def _cell(cell: Plain) -> str:
-    return f"{_mean(cell)} {_mark(cell['against_first'])}".strip()
+    return f"{mean_text(cell)} {_mark(cell['against_first'])}".strip()
 
 
 def _point(cell: Plain) -> str:

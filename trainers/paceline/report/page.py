@@ -1,14 +1,16 @@
 """Lays out the report. Every name and value from a run is escaped where it enters the page."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import timedelta
+from functools import partial
 from html import escape
 from typing import Any
 
 from paceline.monitoring import tags
 from paceline.monitoring.curves import Curves
 from paceline.monitoring.signs.evidence import WarningSign, finite_values, objective_of, score_tag
+from paceline.report.bands import band
 from paceline.report.charts import Line, chart, run_class, short
 from paceline.report.frame import html_page, html_table
 from paceline.report.runs import RunRecord
@@ -24,7 +26,7 @@ def render_page(runs: Sequence[RunRecord]) -> str:
     title = runs[0].name if len(runs) == 1 else f"{len(runs)} runs compared"
     behaviors = dict.fromkeys(behavior for run in runs for behavior in run.behaviors)
     shared = {
-        index: {key: value for key, value in _flatten(run.settings) if not key.startswith(NOT_COMPARED)}
+        index: {key: value for key, value in flatten(run.settings) if not key.startswith(NOT_COMPARED)}
         for index, run in enumerate(runs)
     }
     body = "".join(_behavior_section(behavior, runs) for behavior in behaviors)
@@ -40,29 +42,38 @@ def _behavior_section(behavior: str, runs: Sequence[RunRecord]) -> str:
     settings = {index: runs[index].behavior_settings(behavior) for index in curves}
     score = tags.GROUP_REWARD if tags.GROUP_REWARD in map(score_tag, curves.values()) else tags.REWARD
     noun = "group reward" if score == tags.GROUP_REWARD else "reward"
-    results = _results_table(runs, curves, settings, score, noun)
+    results = _results_table(behavior, runs, curves, settings, score, noun)
+    lines = partial(_lines, behavior, runs)
     signs = "".join(_sign(index, runs, *found) for index in curves for found in runs[index].signs(behavior))
     signs = f'<ul class="signs">{signs}</ul>' if signs else '<p class="clear">No warning signs.</p>'
     title = f"Mean {noun}"
-    lead = chart(title, _lines(curves, score), width=580) + _chart_by_time(title, curves, score)
+    lead = chart(title, lines(score), width=580) + _chart_by_time(title, lines(score, True))
     objectives = dict.fromkeys(filter(None, (objective_of(block)[0] for block in settings.values())))
-    lead += "".join(chart(f"Objective: {name}", _lines(curves, name), width=580) for name in objectives)
+    lead += "".join(chart(f"Objective: {name}", lines(name), width=580) for name in objectives)
     lead += "".join(term_shares(runs[index].name, own, settings[index]) for index, own in curves.items())
-    flat = {index: dict(_flatten(block)) for index, block in settings.items()}
+    flat = {index: dict(flatten(block)) for index, block in settings.items()}
     return (
         f'<section><h2>{escape(behavior)}</h2>{results}{signs}<div class="charts lead">{lead}</div>'
-        f"{_settings(flat, runs)}{''.join(_chart_groups(curves, score))}</section>"
+        f"{_settings(flat, runs)}{''.join(_chart_groups(curves, lines, score))}</section>"
     )
 
 
 def _results_table(
-    runs: Sequence[RunRecord], curves: Mapping[int, Curves], settings: Mapping[int, Any], score: str, noun: str
+    behavior: str,
+    runs: Sequence[RunRecord],
+    curves: Mapping[int, Curves],
+    settings: Mapping[int, Any],
+    score: str,
+    noun: str,
 ) -> str:
     head = ["Run", "Trainer", "Steps", "Time", "Steps per second", f"Last {noun}", f"Best {noun}"]
     rows = {
         index: [_name(index, runs), escape(str(settings[index].get("trainer_type", ABSENT))), *_results(own, score)]
         for index, own in curves.items()
     }
+    for index, row in rows.items():
+        if ends := [points[-1].value for points in runs[index].seed_curves(behavior, score)]:
+            row[head.index(f"Last {noun}")] += f" <small>seeds: {short(min(ends))} to {short(max(ends))}</small>"
     extras = {tags.RATING: 1} | {tag: sign for tag, sign in map(objective_of, settings.values()) if tag}
     for tag, sign in extras.items():
         if any(tag in own for own in curves.values()):
@@ -99,26 +110,33 @@ def _results(curves: Curves, score: str) -> list[str]:
     ]
 
 
-def _lines(curves: Mapping[int, Curves], tag: str, unit_s: float | None = None) -> list[Line]:
-    """Against steps, or against time in units of `unit_s` seconds."""
+def _lines(behavior: str, runs: Sequence[RunRecord], tag: str, by_time: bool = False) -> list[Line]:
+    """Against steps, or against seconds."""
     return [
-        Line(run, [p.seconds / unit_s if unit_s else p.step for p in own[tag]], [p.value for p in own[tag]])
-        for run, own in curves.items()
-        if tag in own
+        Line(
+            index,
+            [point.seconds if by_time else point.step for point in points],
+            [point.value for point in points],
+            band([point.step for point in points], run.seed_curves(behavior, tag)),
+        )
+        for index, run in enumerate(runs)
+        if (points := run.behaviors.get(behavior, {}).get(tag))
     ]
 
 
-def _chart_by_time(title: str, curves: Mapping[int, Curves], tag: str) -> str:
-    longest = max((own[tag][-1].seconds for own in curves.values() if tag in own), default=0)
+def _chart_by_time(title: str, lines: Sequence[Line]) -> str:
+    longest = max((line.x[-1] for line in lines), default=0)
     unit, unit_s = ("hours", 3600) if longest > 3 * 3600 else ("minutes", 60) if longest > 180 else ("seconds", 1)
-    return chart(title, _lines(curves, tag, unit_s), unit, width=580)
+    return chart(title, [line._replace(x=[x / unit_s for x in line.x]) for line in lines], unit, width=580)
 
 
-def _chart_groups(curves: Mapping[int, Curves], already_shown: str) -> Iterator[str]:
+def _chart_groups(
+    curves: Mapping[int, Curves], lines: Callable[[str], list[Line]], already_shown: str
+) -> Iterator[str]:
     groups: dict[str, str] = defaultdict(str, dict.fromkeys(GROUP_ORDER, ""))
     for tag in sorted({tag for own in curves.values() for tag in own} - {already_shown}):
         group, _, title = tag.partition("/") if "/" in tag else ("Other", "", tag)
-        groups[group] += chart(title, _lines(curves, tag))
+        groups[group] += chart(title, lines(tag))
     for group, charts in groups.items():
         if charts:
             yield f'<details open><summary>{escape(group)}</summary><div class="charts">{charts}</div></details>'
@@ -143,13 +161,13 @@ def _settings(settings: Mapping[int, dict[str, str]], runs: Sequence[RunRecord])
     return html or "<p>No settings were saved.</p>"
 
 
-def _flatten(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
+def flatten(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
     """Dotted keys and their values. Null counts as absent, so that keys added by later versions are no difference."""
     if isinstance(value, list) and any(isinstance(item, dict) for item in value):
         value = dict(enumerate(value))
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from _flatten(item, f"{path}.{key}" if path else str(key))
+            yield from flatten(item, f"{path}.{key}" if path else str(key))
     elif isinstance(value, float):
         yield path, f"{value:.12g}"
     elif value is not None:

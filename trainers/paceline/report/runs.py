@@ -1,16 +1,18 @@
 """Reads results folders, Paceline's or ML-Agents', finished or not."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from paceline.monitoring.curves import EVENT_FILES, Curves, read_curves
+from paceline.monitoring.curves import EVENT_FILES, Curves, Point, read_curves
 from paceline.monitoring.signs import warning_signs
 from paceline.monitoring.signs.evidence import Evidence, WarningSign
 from paceline.monitoring.watch import WarningLog
+from paceline.report.bands import mean_curves
 from paceline.storage.folder import (
     CONFIGURATION,
     LOGS,
@@ -20,6 +22,7 @@ from paceline.storage.folder import (
     read_configuration,
     step_in_name,
 )
+from paceline.storage.groups import group_members
 from paceline.storage.naming import find_run
 from paceline_envs.errors import PacelineError
 
@@ -32,9 +35,12 @@ class RunRecord:
     settings: dict[str, Any]
     behaviors: dict[str, Curves]
     folder: Path
+    seeds: Sequence["RunRecord"] = ()  # of a group, whose own curves are their means
 
     def signs(self, behavior: str) -> list[tuple[int | None, WarningSign]]:
         """Those that the run gave, with their steps, and then any more that its curves show."""
+        if self.seeds:
+            return self._signs_of_seeds(behavior)
         logged = WarningLog(self.folder / LOGS / WARNINGS).read()
         given = next((each for name, each in logged.items() if file_name(name) == behavior), {})
         settings, start = self.behavior_settings(behavior), self.settings.get("checkpoint_settings")
@@ -45,6 +51,19 @@ class RunRecord:
         found = warning_signs(Evidence(self.behaviors[behavior], settings, from_scratch, kept), frozenset(skipped))
         return [*given.values(), *((None, sign) for _, sign in found)]
 
+    def _signs_of_seeds(self, behavior: str) -> list[tuple[int | None, WarningSign]]:
+        by_title: dict[str, list[tuple[int | None, WarningSign]]] = defaultdict(list)
+        for seed in self.seeds:
+            for step, sign in seed.signs(behavior) if behavior in seed.behaviors else ():
+                by_title[sign.title].append((step, sign))
+        return [
+            (found[0][0], found[0][1]._replace(title=f"{title} ({len(found)} of {len(self.seeds)} seeds)"))
+            for title, found in by_title.items()
+        ]
+
+    def seed_curves(self, behavior: str, tag: str) -> list[list[Point]]:
+        return [points for seed in self.seeds if (points := seed.behaviors.get(behavior, {}).get(tag))]
+
     def behavior_settings(self, behavior: str) -> dict[str, Any]:
         listed = self.settings.get("behaviors")
         by_folder = {file_name(str(name)): block for name, block in listed.items()} if isinstance(listed, dict) else {}
@@ -53,21 +72,22 @@ class RunRecord:
 
 
 def read_runs(sources: Sequence[str], results_dir: Path) -> list[RunRecord]:
-    """A source is a run's folder, a run id, or a folder of runs."""
+    """A source is a run's folder, a run id, a group of seeds, or a folder of runs."""
     folders = list(dict.fromkeys(folder.resolve() for source in sources for folder in _find(source, results_dir)))
-    return [
-        RunRecord(
-            _short_name(folder, folders),
-            _read_settings(folder / CONFIGURATION),
-            {path.name: read_curves(path) for path in sorted({file.parent for file in _event_files(folder)})},
-            folder,
-        )
-        for folder in folders
-    ]
+    return [_read_run(_short_name(folder, folders), folder) for folder in folders]
+
+
+def _read_run(name: str, folder: Path) -> RunRecord:
+    if seeds := [_read_run(member.name, member) for member in group_members(folder).values()]:
+        behaviors = dict.fromkeys(behavior for seed in seeds for behavior in seed.behaviors)
+        means = {each: mean_curves([seed.behaviors.get(each, {}) for seed in seeds]) for each in behaviors}
+        return RunRecord(f"{name} ({len(seeds)} seeds)", seeds[0].settings, means, folder, seeds)
+    curves = {path.name: read_curves(path) for path in sorted({file.parent for file in _event_files(folder)})}
+    return RunRecord(name, _read_settings(folder / CONFIGURATION), curves, folder)
 
 
 def _event_files(run: Path) -> list[Path]:
-    return list(run.glob(f"*/{EVENT_FILES}"))
+    return [file for each in group_members(run).values() or [run] for file in each.glob(f"*/{EVENT_FILES}")]
 
 
 def _find(source: str, results_dir: Path) -> list[Path]:

@@ -2,13 +2,15 @@
 
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 from paceline.acceleration.cores import loading_torch
 from paceline.acceleration.gpu_problems import gpu_errors_explained
+from paceline.pools.kept import KeptGames, KeptPool
 from paceline.pools.pool import Pool
 from paceline.pools.process import ProcessPool
 from paceline.pools.ray.relay import relayed_pool
@@ -22,25 +24,42 @@ from paceline_envs.errors import PacelineError
 from paceline_envs.options import EnvOptions
 
 
+class RunOutcome(NamedTuple):
+    models: dict[str, Path]
+    interrupted: bool
+    finished: bool  # a behaviour reached `max_steps` or its target
+
+
 def train(settings: RunSettings, writers: Iterable[object] = (), owns_process: bool = True) -> dict[str, Path]:
     """Train until the end or a stop, and return each behaviour's model.
 
     `writers` join the usual statistics writers. One with a `stopping` attribute is given the event that stops the run.
     """
-    env = settings.env_settings
+    return launch(settings, writers, owns_process).models
+
+
+def launch(
+    settings: RunSettings,
+    writers: Iterable[object] = (),
+    owns_process: bool = True,
+    games: KeptGames | None = None,
+    also_doomed: Sequence[Path] = (),
+) -> RunOutcome:
+    """For one of a series of runs. `games` keeps the Editor connected, and `also_doomed` is deleted as it begins.
+
+    A writer with an `on_launch` method is handed the run before it begins.
+    """
+    env, writers = settings.env_settings, list(writers)
     repeatable = env.seed != -1 and worker_count(settings) == 1
     settings.resolve_seeds()
-    if env.env_path and EnvOptions(env.env_path).is_unity and not env.ray:
-        from paceline_envs.unity.launch import find_build
-
-        find_build(env.env_path)
+    check_game(settings)
     folder = RunFolder(settings.checkpoint_settings)
-    start = decide_start(settings, folder)
+    start = decide_start(settings, folder, also_doomed=also_doomed)
     with (
         gpu_errors_explained(settings),
         stop_requests(owns_process) as stopping,
         folder,
-        open_pool(settings, stopping) as pool,
+        open_pool(settings, stopping, games) as pool,
     ):
         fleet = Fleet(pool, settings, folder, repeatable)
         with loading_torch(owns_process):
@@ -49,14 +68,28 @@ def train(settings: RunSettings, writers: Iterable[object] = (), owns_process: b
             check_numpy()
             from paceline.run.loop import TrainingRun
 
-        return TrainingRun(settings, start, folder, fleet, stopping, writers).train()
+        run = TrainingRun(settings, start, folder, fleet, stopping, writers)
+        for writer in writers:
+            if hasattr(writer, "on_launch"):
+                writer.on_launch(run)
+        models = run.train()
+        return RunOutcome(models, stopping.signalled, any(not each.training for each in run.learners.values()))
+
+
+def check_game(settings: RunSettings) -> None:
+    env = settings.env_settings
+    if env.env_path and EnvOptions(env.env_path).is_unity and not env.ray:
+        from paceline_envs.unity.launch import find_build
+
+        find_build(env.env_path)
 
 
 @contextmanager
-def open_pool(settings: RunSettings, stopping: threading.Event) -> Iterator[Pool]:
+def open_pool(settings: RunSettings, stopping: threading.Event, games: KeptGames | None = None) -> Iterator[Pool]:
     env = settings.env_settings
     if not env.ray:
-        with closing(ThreadPool() if env.in_process else ProcessPool()) as pool:
+        kept = KeptPool(games) if games and env.env_path is None else None
+        with closing(kept or (ThreadPool() if env.in_process else ProcessPool())) as pool:
             yield pool
         return
     if env.env_path is None:

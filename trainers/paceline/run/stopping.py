@@ -14,13 +14,18 @@ ECHO_SECONDS = 0.25  # a launcher that forwards Ctrl-C delivers one press twice
 SHOW_CURSOR = b"\x1b[?25h"  # the live view hides it
 
 
+class StopEvent(threading.Event):
+    signalled = False  # by the user or the system; a run also sets the event itself
+
+
 @contextmanager
-def stop_requests(owns_process: bool) -> Iterator[threading.Event]:
+def stop_requests(owns_process: bool) -> Iterator[StopEvent]:
     """An event that a signal sets. A second Ctrl-C ends the process if it is ours, and else raises."""
-    stopping = threading.Event()
+    stopping = StopEvent()
     interrupts: list[float] = []
 
     def handle(number: int, _frame: Any) -> None:
+        stopping.signalled = True
         stopping.set()
         if number != signal.SIGINT:
             return

@@ -15,7 +15,7 @@ from paceline.settings.plugins import load_plugin
 LEAST_IMAGE_SIDES = {"simple": 20, "match3": 5, "fully_connected": 1, "nature_cnn": 36, "resnet": 15}
 
 
-def fitting_encoder(side: int) -> str:
+def fitting_encoder(side: int) -> Any:
     return next(name for name, least in LEAST_IMAGE_SIDES.items() if side >= least)
 
 

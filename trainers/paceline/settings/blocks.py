@@ -7,19 +7,19 @@ import attrs
 import cattrs
 import yaml
 
-from paceline.settings import behavior, parameters, run, values
+from paceline.settings import behavior, parameters, run, tuning, values
 from paceline.settings.checks import check_block
 from paceline.settings.fields import about, keys_of
 from paceline.settings.hyperparameters import HYPERPARAMETERS
 from paceline.settings.names import nearest
 from paceline.settings.plugins import plugin_names
-from paceline.settings.problems import Block, Place, Problems, located
+from paceline.settings.problems import SINGLE_KEYS, Block, Place, Problems, located
 from paceline.settings.recipes import RECIPES, fit_to_buffer
 from paceline_envs.errors import PacelineError
 
 MAX_KEYS_READ = 100_000  # default_settings counts once for each behaviour
 
-LISTS_OF_NAMES = ("lesson", "reward_terms", "ignore_warnings")  # one name needs no brackets
+LISTS_OF_NAMES = ("lesson", "reward_terms", "ignore_warnings", "keep")  # one name needs no brackets
 
 # ML-Agents ignores unknown keys in these blocks, so configs that have some must keep working.
 LENIENT = (
@@ -64,6 +64,7 @@ class BlockReader:
         by_type(int | list[int], self.widths)
         by_type(parameters.SamplerSettings, self.sampler)
         by_type(behavior.ObjectiveSettings, self.objective)
+        by_type(tuning.RangeSettings, self.range)
 
     def read(self, block: Block, key: str, kind: Any) -> Any:
         """The value of one key, or NOTHING if it is at fault."""
@@ -127,7 +128,7 @@ class BlockReader:
             hint += " A behaviour belongs under 'behaviors'."
         if kind is behavior.BehaviorSettings and key == "framework":
             self.problems.warn(place, "This key is ignored: training always uses PyTorch.")
-        elif kind in LENIENT:
+        elif kind in LENIENT and place.file not in SINGLE_KEYS:
             self.problems.warn(place, f"This unknown key is ignored. {hint}")
         else:
             self.problems.error(place, f"Unknown key. {hint}")
@@ -170,6 +171,16 @@ class BlockReader:
     def objective(self, value: Any, kind: type) -> Any:
         return self.block(value, kind) if isinstance(value, Block) else kind(statistic=values.to_text(value))
 
+    def range(self, value: Any, kind: type) -> Any:
+        """A plain list is the choices."""
+        if not isinstance(value, Block | list):
+            raise ValueError(
+                f"Expected choices such as [64, 128], or {{low: 1, high: 5}}, not {values.describe(value)}."
+            )
+        if (value if isinstance(value, list) else value.get("choices")) == []:
+            raise ValueError("Expected at least one choice, such as [64, 128].")
+        return self.block(value, kind) if isinstance(value, Block) else kind(choices=_untyped(value))
+
     def sampler(self, value: Any, kind: type) -> Any:
         if value is None or isinstance(value, list):
             raise ValueError(f"Expected a number or a sampler (`sampler_type`), but found {values.describe(value)}.")
@@ -189,7 +200,7 @@ class BlockReader:
             block = block.over(defaults)
             if block.get("reward_signals") and not defaults.get("reward_signals"):
                 block = block.over(located({"reward_signals": {"extrinsic": {}}}, Place()))
-        elif written.get("hyperparameters") and "trainer_type" not in written and written.place.file:
+        elif written.get("hyperparameters") and "trainer_type" not in written and _is_in_file(written):
             self.problems.error(written.place, "Add the key 'trainer_type', to say whose hyperparameters these are.")
 
         try:
@@ -220,6 +231,10 @@ def _as_block(value: Any) -> Block:
     if not isinstance(value, Block):
         raise ValueError(f"Expected indented `key: value` lines, or {{}}, but found {values.describe(value)}.")
     return value
+
+
+def _is_in_file(behavior: Block) -> bool:
+    return bool(behavior.place.file) and behavior.at("hyperparameters").file not in SINGLE_KEYS
 
 
 def _as_curricula(block: Block) -> Block:

@@ -4,7 +4,7 @@ import os
 import re
 from typing import Any
 
-from paceline.settings import behavior, parameters, run, values
+from paceline.settings import behavior, parameters, run, tuning, values
 from paceline.settings.hyperparameters import OnPolicyHyperparameters, SACHyperparameters
 from paceline.settings.names import folder_name_fault, nearest, package_fault
 from paceline.settings.problems import Block, Problems, shorten
@@ -58,6 +58,15 @@ def check_block(settings: Any, block: Block, problems: Problems) -> None:
                 error("measure", "Add the key 'statistic', with the name under which the game reports it.")
             if settings.measure != "statistic" and settings.statistic:
                 error("statistic", "This needs `measure: statistic`.", "measure")
+        case tuning.RangeSettings(choices=None):
+            if settings.low is None or settings.high is None:
+                error("low", "A range needs both 'low' and 'high'.", "high")
+            elif settings.low >= settings.high:
+                error("low", f"low must be below high ({settings.high:g}).", "high")
+            elif settings.log and settings.low <= 0:
+                error("low", "With `log: true` this must be above 0.")
+        case tuning.RangeSettings() if settings.low is not None or settings.high is not None:
+            error("choices", "Give either choices, or low and high.")
         case run.TorchSettings(device=str() as device):
             settings.device = device.strip().lower()
             if not re.fullmatch(r"cpu|mps|(cuda|xpu)(:\d{1,3})?", settings.device):

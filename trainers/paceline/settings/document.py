@@ -35,6 +35,38 @@ def read_document(path: Path, problems: Problems) -> Block:
     return documents[0]
 
 
+def read_value(text: str, place: Place, problems: Problems) -> Any:
+    """One value, as it is typed. Only a list or a block is YAML, so a path keeps its backslashes and its `#`."""
+    if not text.startswith(("[", "{")):
+        quoted = re.fullmatch(r"""(["'])(.*)\1""", text)
+        return quoted[2] if quoted else None if text in NULLS else text
+    try:
+        return _Builder(text, problems).documents(place)[0]
+    except yaml.YAMLError:
+        problems.stop(place, f"Cannot read '{shorten(text)}'. Write a list as [a, b], and a block as {{key: value}}.")
+
+
+def as_text(document: Any, one_line: bool = False) -> str:
+    """YAML that reads back as `document`, whose scalars may be as typed."""
+    text = yaml.dump(document, Dumper=_AsTyped, sort_keys=False, allow_unicode=True, default_flow_style=one_line)
+    return text.removesuffix("...\n").strip() if one_line else text
+
+
+class _AsTyped(yaml.SafeDumper):
+    """Writes the text `64` as 64, where PyYAML would quote it."""
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        tag = "tag:yaml.org,2002:str" if text in NULLS else self.resolve(yaml.ScalarNode, text, (True, False))
+        return self.represent_scalar(tag, text)
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_AsTyped.add_representer(str, _AsTyped.represent_text)
+_AsTyped.add_multi_representer(dict, _AsTyped.represent_dict)
+
+
 def _explain(error: yaml.MarkedYAMLError, lines: list[str], file: Place) -> tuple[Place, str]:
     # An unfinished key, quote or bracket is noticed further down than it begins.
     unfinished = re.search("simple key|quoted scalar|flow", error.context or "")

@@ -9,6 +9,7 @@ from paceline_envs.errors import PacelineError
 logger = logging.getLogger(__name__)
 
 MAX_PROBLEMS = 100
+TYPED, SEARCHED = SINGLE_KEYS = "--set", "tuning.search"  # each stands in place of a file's name
 
 
 class Place(NamedTuple):

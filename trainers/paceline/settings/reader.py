@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from paceline.settings.assignments import assigned
 from paceline.settings.behavior import BehaviorSettings
 from paceline.settings.blocks import BlockReader
 from paceline.settings.checks import check_names
@@ -38,22 +39,13 @@ def read_settings(
 ) -> RunSettings:
     """Raises one PacelineError that lists every problem.
 
-    `overrides` is nested like the file, and may also hold `deterministic`. A missing recording is a warning, or with
-    `require_files` an error.
+    `overrides` is nested like the file or has dotted keys, and may also hold `deterministic`. A missing recording is a
+    warning, or with `require_files` an error.
     """
     problems = Problems()
     is_file = isinstance(source, str | Path)
-    written = (
-        read_document(Path(source), problems) if isinstance(source, str | Path) else located(source or {}, Place())
-    )
-    _refuse_old_layout(written, problems)
-    flags: Block = located(overrides or {}, Place())
-    document = flags.only(flags.keys() - {"deterministic"}).over(written)
-    if flags.inner("env_settings").get("attach") and "env_path" not in flags.inner("env_settings"):
-        document["env_settings"].pop("env_path", None)
-    if flags.inner("env_settings").get("env_path") and "attach" not in flags.inner("env_settings"):
-        document["env_settings"].pop("attach", None)
-
+    written, flags = _written_and_flags(source, overrides, problems)
+    document = _merged(written, flags)
     reader = BlockReader(problems)
     settings: RunSettings = reader.block(document, RunSettings, _read_behaviors(document, reader))
     settings.source = str(source) if is_file else "the config" if settings.behaviors else None
@@ -71,6 +63,35 @@ def read_settings(
     problems.finish()
     _mention_pauses(settings, document)
     return settings
+
+
+def read_config(source: str | Path | Mapping[str, Any] | None, overrides: Mapping[str, Any] | None) -> Block:
+    """The keys as they were written, with the overrides in place. `read_settings` checks them."""
+    return _merged(*_written_and_flags(source, overrides, Problems()))
+
+
+def _merged(written: Block, flags: Block) -> Block:
+    document = flags.only(flags.keys() - {"deterministic"}).over(written)
+    if flags.inner("env_settings").get("attach") and "env_path" not in flags.inner("env_settings"):
+        document["env_settings"].pop("env_path", None)
+    if flags.inner("env_settings").get("env_path") and "attach" not in flags.inner("env_settings"):
+        document["env_settings"].pop("attach", None)
+    return document
+
+
+def _written_and_flags(
+    source: str | Path | Mapping[str, Any] | None, overrides: Mapping[str, Any] | None, problems: Problems
+) -> tuple[Block, Block]:
+    """The config with the overrides' dotted keys set in it, and the other overrides."""
+    written = (
+        read_document(Path(source), problems) if isinstance(source, str | Path) else located(source or {}, Place())
+    )
+    _refuse_old_layout(written, problems)
+    flags: Block = located(overrides or {}, Place())
+    dotted = [key for key in flags if "." in key]
+    for key in dotted:
+        written = assigned(written, key, flags[key], flags.at(key), problems)
+    return written, flags.only(flags.keys() - set(dotted))
 
 
 def _refuse_old_layout(document: Block, problems: Problems) -> None:
@@ -128,7 +149,7 @@ def _recordings(settings: RunSettings, document: Block) -> Iterator[tuple[Place,
 
 def _mention_pauses(settings: RunSettings, document: Block) -> None:
     for behavior, block in _behaviors_as_written(settings, document):
-        if not behavior.threaded and block.place.file and not settings.checkpoint_settings.inference:
+        if not behavior.threaded and block.at("threaded").line and not settings.checkpoint_settings.inference:
             place = block.at("threaded")._replace(path="")
             logger.info(f"{place}: `threaded: false` pauses the game for each update. Delete it to remove the pauses.")
             return

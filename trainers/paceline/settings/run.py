@@ -15,6 +15,7 @@ from paceline.settings.behavior import BehaviorSettings, CloningSettings, GAILSe
 from paceline.settings.fields import as_plain, internal, setting
 from paceline.settings.names import folder_name_fault, nearest
 from paceline.settings.parameters import ParameterSettings
+from paceline.settings.tuning import TuningSettings
 from paceline_envs.errors import PacelineError
 
 logger = logging.getLogger(__name__)
@@ -40,6 +41,8 @@ class CheckpointSettings:
     inference: bool = setting(False, "Play without learning. Load weights with `--resume` or `--initialize-from`.")
     load_model: bool = setting(False, "Old name of `resume`.", flag="--load")
     train_model: bool = setting(False, "Has no effect: training is the default.", flag="--train")
+
+    initial_run: str | None = internal(None)  # `initialize_from`, also where a run resumes and so ignores it
 
     @property
     def write_path(self) -> Path:
@@ -109,6 +112,7 @@ class RunSettings:
     )
     checkpoint_settings: CheckpointSettings = setting(CheckpointSettings, "Where the run is kept, and how it starts.")
     torch_settings: TorchSettings = setting(TorchSettings, "Where and how updates are computed.")
+    tuning: TuningSettings | None = setting(None, "What `paceline tune` searches. Training ignores it.")
     debug: bool = setting(False, "Log more detail.")
 
     deterministic: bool = internal(False)  # the flag, which also covers behaviours met later

@@ -9,6 +9,7 @@ from paceline.settings.fields import about, keys_of
 from paceline.settings.hyperparameters import HYPERPARAMETERS
 from paceline.settings.parameters import SAMPLERS, ParameterSettings, SamplerParameters, SamplerSettings
 from paceline.settings.run import RunSettings
+from paceline.settings.tuning import RangeSettings
 
 Schema = dict[str, Any]
 
@@ -89,4 +90,5 @@ def _type(kind: Any, blocks: dict[str, Schema]) -> Schema:
     blocks[kind.__name__] = _block(kind, blocks)
     reference = {"$ref": f"#/definitions/{kind.__name__}"}
     shorthand = {ObjectiveSettings: str, SamplerSettings: float, ParameterSettings: SamplerSettings}.get(kind)
+    shorthand = list[Any] if kind is RangeSettings else shorthand
     return {"anyOf": [_type(shorthand, blocks), reference]} if shorthand else reference

@@ -1,10 +1,11 @@
 """Settling how a run starts when flags and keys disagree. What is typed beats what is saved."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from paceline.settings.names import nearest
 from paceline.settings.parameters import ParameterSettings
-from paceline.settings.problems import Block, Problems, shorten
+from paceline.settings.problems import Block, Place, Problems, located, shorten
 from paceline.settings.run import RunSettings
 
 RESUMING = {"resume", "resume_from", "load_model"}
@@ -31,6 +32,7 @@ def choose_start(settings: RunSettings, written: Block, flags: Block, problems: 
     if start.resume and rivals and not any(getattr(start, key) for key in typed & RESUMING):
         problems.warn(at("resume"), f"This is ignored, because --{rivals[0].replace('_', '-')} was given.")
         start.resume, start.load_model, start.resume_from = False, False, None
+    start.initial_run = start.initialize_from
     if start.resume and start.initialize_from:
         problems.warn(at("initialize_from"), "This is ignored, because the run resumes.")
         start.initialize_from = None
@@ -40,6 +42,19 @@ def choose_start(settings: RunSettings, written: Block, flags: Block, problems: 
         chosen_lessons(start.lesson, settings.environment_parameters)
     except ValueError as error:
         problems.error(at("lesson"), str(error))
+
+
+def fresh_start(overrides: Mapping[str, Any] | None, run_id: str, force: bool = False) -> Block:
+    """For a command that makes a run of its own, whatever the config says of resuming."""
+    start = {
+        "run_id": run_id,
+        "force": force,
+        "resume": False,
+        "resume_from": None,
+        "load_model": False,
+        "inference": False,
+    }
+    return located({"checkpoint_settings": start}, Place()).over(located(overrides or {}, Place()))
 
 
 def chosen_lessons(wanted: list[str] | None, parameters: Mapping[str, ParameterSettings]) -> dict[str, int]:

@@ -15,6 +15,7 @@ from paceline.storage.folder import (
     numbered_files,
     read_configuration,
 )
+from paceline.storage.groups import group_members
 from paceline_envs.errors import PacelineError
 
 WAYS = "Give a run's id or folder, a .pt checkpoint or an .onnx model."
@@ -59,7 +60,20 @@ def find_run(name: str | Path, results_dir: str | Path, id_first: bool = False) 
     found = [_interpret(place) for place in places if place.exists()]
     if not found:
         raise PacelineError(f"{name} does not exist, here or in {results_dir}. {WAYS}")
-    return next((each for each in found if each.path.is_file() or _is_run(each.run or each.path)), found[0])
+    named = next((each for each in found if each.path.is_file() or _is_run(each.run or each.path)), found[0])
+    if members := find_group(name, results_dir):
+        raise PacelineError(f"{name} is a group of {len(members)} seeds. Name one of its runs, such as {members[0]}.")
+    return named
+
+
+def find_group(name: str | Path, results_dir: str | Path) -> list[Path]:
+    """The runs of a group of seeds. Empty if the name means anything else."""
+    for place in Path(name), Path(results_dir) / name:
+        if place.is_file() or behavior_folders(place):
+            break
+        if members := group_members(place):
+            return list(members.values())
+    return []
 
 
 def _interpret(path: Path) -> NamedRun:

@@ -1,11 +1,12 @@
 """How a run starts: afresh, resumed, from another run, or over an old one. Deciding that changes nothing on disk."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from paceline.settings import RunSettings
 from paceline.storage.folder import LATEST, REPLAY, RunFolder, file_name, numbered_files, read_status
+from paceline.storage.groups import group_members
 from paceline.storage.lock import refuse_if_locked
 from paceline.storage.naming import find_run
 from paceline.storage.rewinding import chosen_checkpoints
@@ -31,13 +32,20 @@ class Start:
         return self.source_run / file_name(behavior) / path if self.source_run and len(path.parts) == 1 else path
 
 
-def decide_start(settings: RunSettings, folder: RunFolder, check_lock: bool = True) -> Start:
+def decide_start(
+    settings: RunSettings, folder: RunFolder, check_lock: bool = True, also_doomed: Sequence[Path] = ()
+) -> Start:
     """Raises if the start cannot work, as far as that can be told without the game. Trying the lock touches it."""
     flags = settings.checkpoint_settings
     try:
         if check_lock:
             refuse_if_locked(folder.lock_path, flags.run_id)
-        return _resumed(settings, folder) if flags.resume else _new(settings, folder)
+        if members := group_members(folder.path):
+            raise PacelineError(
+                f"{FOUND}. Run id '{flags.run_id}' is a group of {len(members)} seeds. To resume or replace it, add "
+                f"--seeds {len(members)}. For a single run, choose another --run-id."
+            )
+        return _resumed(settings, folder) if flags.resume else _new(settings, folder, also_doomed)
     except OSError as error:
         raise folder.unusable(error) from error
 
@@ -54,7 +62,7 @@ def _resumed(settings: RunSettings, folder: RunFolder) -> Start:
     return Start(resume=True, inference=flags.inference, imported=imported, chosen=chosen)
 
 
-def _new(settings: RunSettings, folder: RunFolder) -> Start:
+def _new(settings: RunSettings, folder: RunFolder, also_doomed: Sequence[Path]) -> Start:
     flags, env = settings.checkpoint_settings, settings.env_settings
     source_run, source_file = (
         _source(flags.initialize_from, flags.results_dir) if flags.initialize_from else (None, None)
@@ -68,7 +76,7 @@ def _new(settings: RunSettings, folder: RunFolder) -> Start:
         )
     # This run's players will have opened their logs by the time that the old files go.
     in_use = {folder.player_log(index) for index in range(env.num_envs if env.env_path else 0)}
-    doomed = () if flags.inference else tuple(path for path in folder.own_files() if path not in in_use)
+    doomed = () if flags.inference else (*(path for path in folder.own_files() if path not in in_use), *also_doomed)
     start = Start(
         resume=False, inference=flags.inference, source_run=source_run, source_file=source_file, doomed=doomed
     )
@@ -81,6 +89,7 @@ def _new(settings: RunSettings, folder: RunFolder) -> Start:
     for name, path in init_files.items():
         check_init_file(name, path)
     lost = {path.resolve() for path in (folder.path, *doomed)} if folder.has_results() and doomed else set()
+    lost |= {each.resolve() for path in also_doomed for each in (path, path.parent)}
     for source in filter(None, [source_run, source_file, *init_files.values()]):
         if source.resolve() in lost:
             raise PacelineError(f"--force would delete {source}, which this run starts from. Use a new --run-id.")

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from paceline.inference.estimates import Estimate, average, weighted_sum
+from paceline.inference.estimates import Estimate, average, over_seeds, weighted_sum
 from paceline.inference.scoring import look
 from paceline.settings import ObjectiveSettings
 from paceline.studies.evaluation import Cast, Played, PlaySettings
@@ -31,6 +31,14 @@ def judge(difference: Estimate, confidence: float, sign: int = 1) -> Plain:
     return {"difference": difference.mean, "interval": interval, "verdict": verdict}
 
 
+def chosen_objective(name: str | None, lower_is_better: bool = False) -> ObjectiveSettings | None:
+    """As `--objective` names it. None leaves it to the runs."""
+    statistic = None if name == RETURN else name
+    if lower_is_better and not statistic:
+        raise PacelineError("--lower-is-better needs --objective and the name of a game statistic.")
+    return ObjectiveSettings(statistic=statistic, lower_is_better=lower_is_better) if name else None
+
+
 class Comparison:
     def __init__(
         self,
@@ -41,7 +49,8 @@ class Comparison:
         on_progress: Callable[[float], None] = lambda share: None,
     ) -> None:
         """Every combination of the `grid`'s values is played. Without an `objective`, the runs' own is used."""
-        self.contestants = [settings.models(name) for name in names]
+        self.groups = [settings.models_by_seed(name) for name in names]
+        self.contestants = [group[0] for group in self.groups]
         self.settings, self.objective, self.on_progress = settings.as_trained(self.contestants), objective, on_progress
         self.points = [dict(zip(grid, values)) for values in itertools.product(*grid.values())]
         self.done = self.total = 0
@@ -54,7 +63,8 @@ class Comparison:
             free = self.settings.team is None and self.settings.opponent is None
             is_tournament = free and can_meet(self.contestants, self.settings, cast)
             found = self._tournament(cast) if is_tournament else self._side_by_side(cast)
-        return {"models": [each.label for each in self.contestants], "episodes": self.settings.episodes} | found
+        labels, seeds = [each.label for each in self.contestants], [len(group) for group in self.groups]
+        return {"models": labels, "seeds": seeds, "episodes": self.settings.episodes} | found
 
     @contextmanager
     def _game(self, point: Mapping[str, float], number: int = 0) -> Iterator[tuple[Env, PlaySettings]]:
@@ -89,27 +99,29 @@ class Comparison:
         covered = [(each.behavior, each.team) for each in lineups[0]]
         if idle := [f"{name} (team {team})" for name, team in cast if not {(name, team), (name, None)} & {*covered}]:
             logger.warning("No model plays %s, which will take zero actions. --opponent names one.", ", ".join(idle))
-        self.total = len(self.points) * len(self.contestants)
-        played: list[list[Played]] = [[] for _ in self.contestants]
-        for (number, point), (models, plays) in itertools.product(
-            enumerate(self.points), zip(self.contestants, played)
-        ):
-            with self._game(point, number) as (
-                env,
-                settings,
-            ):  # new policies too, so that their samples start from the seed
-                plays.append(settings.play(env, settings.entrants(models, cast), self._advance))
+        self.total = len(self.points) * sum(map(len, self.groups))
+        played = [[self._play(models, seed, cast) for seed, models in enumerate(group)] for group in self.groups]
         confidence = 1 - FALSE_ALARMS / (len(behaviors) * (len(self.contestants) - 1))
         return {
             "confidence": confidence,
             "behaviors": {name: self._behavior(name, played, confidence) for name in behaviors},
         }
 
-    def _behavior(self, name: str, played: list[list[Played]], confidence: float) -> Plain:
-        objective = self.objective or _saved_objective(self.contestants, name)
-        everywhere = [
-            each for each in played[0][0].statistics if all(each in one.statistics for plays in played for one in plays)
-        ]
+    def _play(self, models: ModelSet, seed: int, cast: Cast) -> list[Played]:
+        """At each point. Each play has new policies too, so that their samples start from its seed."""
+        plays = []
+        for number, point in enumerate(self.points, seed * len(self.points)):
+            with self._game(point, number) as (env, settings):
+                plays.append(settings.play(env, settings.entrants(models, cast), self._advance))
+        return plays
+
+    def _behavior(self, name: str, played: list[list[list[Played]]], confidence: float) -> Plain:
+        """`played` is by contestant, seed and point."""
+        objective = self.objective or saved_objective(self.contestants, name)
+        every_play = [one for seeds in played for plays in seeds for one in plays]
+        if not all(name in one.scores for one in every_play):
+            raise PacelineError(f"Some seeds have no model for {name}. Finish them with --resume, or use --behavior.")
+        everywhere = [each for each in every_play[0].statistics if all(each in one.statistics for one in every_play)]
         if objective.statistic and objective.statistic not in everywhere:
             raise PacelineError(
                 f"The game did not report the objective '{objective.statistic}' for every model. It reported: "
@@ -117,64 +129,84 @@ class Comparison:
                 f"--objective {RETURN}."
             )
 
-        def estimates(plays: list[Played], statistic: str | None) -> list[Estimate]:
-            return [one.statistics[statistic] if statistic else Estimate.of(one.scores[name].totals) for one in plays]
+        def measured(one: Played, statistic: str | None) -> Estimate:
+            return one.statistics[statistic] if statistic else Estimate.of(one.scores[name].totals)
 
-        def against_first(own: Sequence[Estimate], first: Sequence[Estimate]) -> Plain:
-            return judge(weighted_sum([average(own), average(first)], [1, -1]), confidence, objective.sign)
+        def estimate(seeds: list[list[Played]], statistic: str | None, points: slice = slice(None)) -> Estimate:
+            return _overall([[measured(one, statistic) for one in plays[points]] for plays in seeds])
 
-        first, rows = estimates(played[0], objective.statistic), []
-        for index, (models, plays) in enumerate(zip(self.contestants, played)):
-            own = estimates(plays, objective.statistic)
+        def against_first(seeds: list[list[Played]], points: slice = slice(None)) -> Plain | None:
+            pair = [estimate(each, objective.statistic, points) for each in (seeds, played[0])]
+            return None if seeds is played[0] else judge(weighted_sum(pair, [1, -1]), confidence, objective.sign)
+
+        rows = []
+        for models, seeds in zip(self.contestants, played):
             cells = [
-                {"parameters": point, **_plain(cell), "against_first": against_first([cell], [base]) if index else None}
-                for point, cell, base in zip(self.points, own, first)
+                {
+                    "parameters": point,
+                    **_plain(estimate(seeds, objective.statistic, slice(at, at + 1))),
+                    "against_first": against_first(seeds, slice(at, at + 1)),
+                }
+                for at, point in enumerate(self.points)
             ]
             rows.append(
                 {
                     "model": models.label,
-                    RETURN: _plain(average(estimates(plays, None))),
-                    "statistics": {each: _plain(average(estimates(plays, each))) for each in everywhere},
-                    "cut_at_step_limit": sum(one.scores[name].cut for one in plays),
-                    "against_first": against_first(own, first) if index else None,
+                    RETURN: _plain(estimate(seeds, None)),
+                    "statistics": {each: _plain(estimate(seeds, each)) for each in everywhere},
+                    "by_seed": [estimate([plays], objective.statistic).mean for plays in seeds],
+                    "cut_at_step_limit": sum(one.scores[name].cut for plays in seeds for one in plays),
+                    "against_first": against_first(seeds),
                     "grid": cells if len(cells) > 1 else None,
                 }
             )
         return {"measure": objective.statistic or RETURN, "lower_is_better": objective.lower_is_better, "models": rows}
 
     def _tournament(self, cast: Cast) -> Plain:
-        pairs, sides = (
-            list(itertools.combinations(range(len(self.contestants)), 2)),
-            sorted({team for _, team in cast})[:2],
-        )
-        self.total, confidence = len(pairs) * len(self.points) * 2, 1 - FALSE_ALARMS / (len(self.contestants) - 1)
+        pairs = list(itertools.combinations(range(len(self.contestants)), 2))
+        meetings = {pair: _meetings(*(len(self.groups[each]) for each in pair)) for pair in pairs}
+        self.total = sum(map(len, meetings.values())) * len(self.points) * 2
+        confidence, sides = 1 - FALSE_ALARMS / (len(self.contestants) - 1), sorted({team for _, team in cast})[:2]
         matches: list[Plain] = []
-        returns: list[list[Estimate]] = [[] for _ in self.contestants]
+        returns: list[list[list[Estimate]]] = [[[] for _ in group] for group in self.groups]  # by contestant and seed
         for first, second in pairs:
-            shares, results = [], []
-            for number, (point, team) in enumerate(itertools.product(self.points, sides)):
+            shares: list[list[Estimate]] = [[] for _ in meetings[first, second]]  # by meeting, then point and side
+            results = []
+            plays = itertools.product(zip(meetings[first, second], shares), self.points, sides)
+            for number, (((one, two), meeting), point, team) in enumerate(plays):
                 with self._game(point, number) as (env, settings):
-                    rivals = self.contestants[second], self.contestants[first]
+                    rivals = self.groups[second][two], self.groups[first][one]
                     own, other = games_between(env, *rivals, team, settings, cast, self._advance)
                 games = outcomes(own, other)
-                shares.append(Estimate.of([result - 0.5 for result in games]))
+                meeting.append(Estimate.of([result - 0.5 for result in games]))
                 results += games
-                returns[second].append(Estimate.of(own.totals))
-                returns[first].append(Estimate.of(other.totals))
+                returns[second][two].append(Estimate.of(own.totals))
+                returns[first][one].append(Estimate.of(other.totals))
             cells = [
-                {"parameters": point, **judge(average(shares[2 * at : 2 * at + 2]), confidence)}
+                {"parameters": point, **judge(_overall([each[2 * at : 2 * at + 2] for each in shares]), confidence)}
                 for at, point in enumerate(self.points)
             ]
             counts = dict(zip(("wins", "draws", "losses"), map(results.count, (1, 0.5, 0))))
             grid = cells if len(cells) > 1 else None
             matches.append(
-                {"model": second, "against": first, **counts, **judge(average(shares), confidence), "grid": grid}
+                {"model": second, "against": first, **counts, **judge(_overall(shares), confidence), "grid": grid}
             )
         rows = [
-            {"model": models.label, "rating": rating, RETURN: _plain(average(own))}
+            {"model": models.label, "rating": rating, RETURN: _plain(_overall(own))}
             for models, rating, own in zip(self.contestants, ratings(len(self.contestants), matches), returns)
         ]
         return {"confidence": confidence, "tournament": {"models": rows, "matches": matches}}
+
+
+def _meetings(first: int, second: int) -> list[tuple[int, int]]:
+    """Which seeds of two groups meet. None plays twice, or its luck would count twice; a lone model meets them all."""
+    if 1 in (first, second):
+        return list(itertools.product(range(first), range(second)))
+    return list(zip(range(first), range(second)))
+
+
+def _overall(seeds: Sequence[Sequence[Estimate]]) -> Estimate:
+    return over_seeds([average(plays) for plays in seeds if plays])
 
 
 def any_is_worse(comparison: Plain) -> bool:
@@ -187,7 +219,7 @@ def any_is_worse(comparison: Plain) -> bool:
     return any(each["verdict"] == "worse" for each in verdicts)
 
 
-def _saved_objective(contestants: Sequence[ModelSet], behavior: str) -> ObjectiveSettings:
+def saved_objective(contestants: Sequence[ModelSet], behavior: str) -> ObjectiveSettings:
     for saved in filter(None, (models.saved_settings for models in contestants)):
         if (block := saved.behaviors.get(behavior)) and block.objective:
             return block.objective

@@ -12,6 +12,7 @@ from paceline.inference.estimates import Estimate
 from paceline.inference.playback import Policy
 from paceline.inference.scorer import Score
 from paceline.inference.scoring import STEP_LIMIT, Entrant, entrants_for, look, play_entrants
+from paceline.storage.naming import find_group
 from paceline.studies.models import ModelSet, find_models
 from paceline_envs.env import Env, Sampler
 from paceline_envs.errors import PacelineError
@@ -45,6 +46,11 @@ class PlaySettings:
 
     def models(self, name: str | Path) -> ModelSet:
         return find_models(name, self.results_dir, self.best)
+
+    def models_by_seed(self, name: str | Path) -> list[ModelSet]:
+        """Those of each run in a group of seeds, or else the only ones."""
+        members: Sequence[str | Path] = find_group(name, self.results_dir)
+        return [dataclasses.replace(self.models(each), label=str(name)) for each in members or [name]]
 
     def policies(self, models: ModelSet, cast: Cast, behavior: str | None = None, offset: int = 0) -> dict[str, Policy]:
         present = {name: spec for (name, _), spec in cast.items()}

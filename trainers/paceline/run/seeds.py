@@ -1,0 +1,83 @@
+"""Training one config several times, each time with another seed, under one run id."""
+
+import copy
+import itertools
+import logging
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+import attrs
+
+from paceline.pools.kept import KeptGames
+from paceline.run.fleet import worker_count
+from paceline.run.launch import launch
+from paceline.settings import RunSettings
+from paceline.storage.folder import RunFolder
+from paceline.storage.groups import group_members, member_name
+from paceline.storage.lock import refuse_if_locked
+from paceline.storage.naming import behavior_folders
+from paceline.storage.start import FOUND, NOT_FOUND
+from paceline_envs.errors import PacelineError
+
+logger = logging.getLogger(__name__)
+
+
+def train_seeds(settings: RunSettings, count: int, owns_process: bool = True) -> dict[int, dict[str, Path]]:
+    """One after another. Returns each seed's models, as far as it got."""
+    group, flags = RunFolder(settings.checkpoint_settings), settings.checkpoint_settings
+    _check_start(group, count)
+    known = list(group_members(group.path))
+    earlier = [group, *(RunFolder(_member(settings, seed).checkpoint_settings) for seed in known)]
+    for run in earlier:
+        refuse_if_locked(run.lock_path, run.settings.run_id)
+    seeds, models = _seeds(settings, known if flags.resume else [], count), {}
+    with closing(KeptGames()) as games:
+        for number, seed in enumerate(seeds, 1):
+            member = _member(settings, seed)
+            start = member.checkpoint_settings
+            if not (flags.resume and behavior_folders(start.write_path)):
+                start.resume, start.force, start.initialize_from = False, True, flags.initial_run
+            # The old group goes when the first new run begins, so a refused start deletes nothing.
+            others = [run for run in earlier if run.path != start.write_path and number == 1 and not flags.resume]
+            logger.info("Run %d of %d, with seed %d.", number, len(seeds), seed)
+            doomed = [path for run in others for path in run.own_files()]
+            outcome = launch(member, owns_process=owns_process, games=games, also_doomed=doomed)
+            models[seed] = outcome.models
+            if outcome.interrupted or not outcome.finished:
+                logger.info("Add --resume to the same command to finish all %d runs.", len(seeds))
+                break
+    return models
+
+
+def _check_start(group: RunFolder, count: int) -> None:
+    flags = group.settings
+    if count < 1:
+        raise PacelineError(f"--seeds is the number of runs, so it must be at least 1, and not {count}.")
+    if flags.inference or flags.resume_from:
+        raise PacelineError(
+            f"--inference and --resume-from are for one run. Leave out --seeds, and add the seed's folder to the run "
+            f"id, as in {flags.run_id}/{member_name(0)}."
+        )
+    if flags.resume and not group_members(group.path):
+        fix = "It is a single run, so leave out --seeds" if behavior_folders(group.path) else "Leave out --resume"
+        raise PacelineError(f"{NOT_FOUND}. There is no group of seeds to resume at {group.path}. {fix}.")
+    if not flags.resume and not flags.force and (group_members(group.path) or behavior_folders(group.path)):
+        raise PacelineError(
+            f"{FOUND}. Run id '{flags.run_id}' already has results in {group.path}. Add --resume to carry on, "
+            "add --force to delete them and start again, or choose another --run-id."
+        )
+
+
+def _seeds(settings: RunSettings, known: Sequence[int], count: int) -> list[int]:
+    """Each player of a run adds its index to the seed, so the runs' seeds are that far apart."""
+    stride = worker_count(settings)
+    first = known[-1] + stride if known else max(0, settings.env_settings.seed)
+    return list(itertools.islice(itertools.chain(known, itertools.count(first, stride)), count))
+
+
+def _member(settings: RunSettings, seed: int) -> RunSettings:
+    member, flags = copy.deepcopy(settings), settings.checkpoint_settings
+    member.env_settings.seed = seed
+    member.checkpoint_settings = attrs.evolve(flags, run_id=f"{flags.run_id}/{member_name(seed)}")
+    return member
