@@ -1,7 +1,30 @@
 """A reinforcement-learning trainer for Unity games."""
 
-from paceline.api import Progress, load_policy, train
+from paceline.api import (
+    Progress,
+    clone,
+    export_models,
+    inspect_models,
+    load_policy,
+    make_levels,
+    shrink,
+    train,
+    train_seeds,
+    tune,
+)
 from paceline_envs.errors import PacelineError
 
 __version__ = "0.1.0"
-__all__ = ["PacelineError", "Progress", "load_policy", "train"]
+__all__ = [
+    "PacelineError",
+    "Progress",
+    "clone",
+    "export_models",
+    "inspect_models",
+    "load_policy",
+    "make_levels",
+    "shrink",
+    "train",
+    "train_seeds",
+    "tune",
+]

@@ -1,15 +1,22 @@
 """The Python API. Imports wait for a call, because every command and worker loads this module."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from paceline_envs.errors import PacelineError
+from paceline_envs.options import EnvOptions
 
 if TYPE_CHECKING:
     from paceline.inference.playback import Policy
     from paceline.monitoring.statistics import Summary
+    from paceline.studies.arena import Subject
+
+Config = str | Path | Mapping[str, Any] | None
+OnProgress = Callable[[float], None]  # takes the share that is done
+Findings = dict[str, Any]
 
 
 class Progress(NamedTuple):
@@ -38,15 +45,15 @@ class _CallbackWriter:
 
 
 def train(
-    config: str | Path | Mapping[str, Any] | None = None,
+    config: Config = None,
     *,
     overrides: Mapping[str, Any] | None = None,
     callback: Callable[[Progress], bool | None] | None = None,
 ) -> dict[str, Path]:
     """Train as `mlagents-learn` does, and return the path of each behaviour's model.
 
-    `overrides` is nested like the config and beats it. `callback` gets each summary, and ends the run by returning
-    True. If it raises, the run is saved before the exception comes out of here.
+    `overrides` is nested like the config or has dotted keys, and beats it. `callback` gets each summary, and ends
+    the run by returning True. If it raises, the run is saved before the exception comes out of here.
     """
     from paceline.run.launch import train as launch
     from paceline.settings.reader import read_settings
@@ -65,3 +72,154 @@ def load_policy(model: str | Path, *, deterministic: bool = False, seed: int | N
     if not Path(model).is_file():
         raise PacelineError(f"There is no model at {model}. A run keeps each as <run folder>/<behavior name>.onnx.")
     return Policy(model, deterministic, seed)
+
+
+def _ignore(share: float) -> None:
+    """Nobody is watching the progress."""
+
+
+def train_seeds(
+    config: Config, seeds: int, *, overrides: Mapping[str, Any] | None = None
+) -> dict[int, dict[str, Path]]:
+    """Train as `mlagents-learn --seeds` does, and return each seed's models."""
+    from paceline.run import seeds as group
+    from paceline.settings.reader import read_settings
+
+    return group.train_seeds(read_settings(config, overrides, require_files=True), seeds, owns_process=False)
+
+
+def tune(
+    config: Config,
+    run_id: str,
+    *,
+    trials: int | None = None,
+    steps: int | None = None,
+    behavior: str | None = None,
+    jobs: int | None = None,
+    budget: float | None = None,
+    checks: int = 3,
+    episodes: int = 50,
+    resume: bool = False,
+    force: bool = False,
+    overrides: Mapping[str, Any] | None = None,
+    on_progress: OnProgress = _ignore,
+) -> Findings:
+    """Search as `paceline tune` does. `budget` is in seconds. The result's `config` is the winner's file."""
+    if find_spec("optuna") is None:
+        raise PacelineError('Tuning needs Optuna. Install it with: pip install "optuna>=4"')
+    from paceline.studies.tuning.plan import StudyPlan, StudySettings
+    from paceline.studies.tuning.study import Study
+
+    wanted = StudySettings(run_id, trials, steps, behavior, jobs, budget, checks, episodes, resume, force)
+    return Study(StudyPlan(config, overrides, wanted), on_progress).run()
+
+
+def clone(
+    recordings: str | Path | Sequence[str | Path],
+    run_id: str,
+    *,
+    config: Config = None,
+    behavior: str | None = None,
+    branches: Sequence[int] | None = None,
+    force: bool = False,
+    overrides: Mapping[str, Any] | None = None,
+    on_progress: OnProgress = _ignore,
+) -> dict[str, Findings]:
+    """Learn from recordings as `paceline clone` does, and return each behaviour's `model` and errors."""
+    from paceline.settings.reader import read_settings
+    from paceline.settings.starting import fresh_start
+
+    settings = read_settings(config, fresh_start(overrides, run_id, force))
+    from paceline.studies import cloning
+
+    paths = [recordings] if isinstance(recordings, str | Path) else recordings
+    return cloning.clone(paths, settings, behavior, branches, on_progress)
+
+
+def shrink(
+    run: str | Path,
+    run_id: str,
+    *,
+    keep: float = 0.97,
+    force: bool = False,
+    on_progress: OnProgress = _ignore,
+    **play: Any,
+) -> dict[str, Findings]:
+    """Shrink as `paceline shrink` does, and return each behaviour's `model` and the sizes that were tried."""
+    from paceline.settings.reader import read_settings
+    from paceline.settings.starting import fresh_start
+    from paceline.studies import shrinking
+
+    subject = _subject(run, **play)
+    place = {"checkpoint_settings": {"results_dir": str(subject.settings.results_dir)}}
+    target = read_settings(None, fresh_start(place, run_id, force)).checkpoint_settings
+    return shrinking.shrink(subject, target, keep, on_progress)
+
+
+def make_levels(
+    run: str | Path,
+    output: str | Path = ".",
+    *,
+    levels: int | None = None,
+    targets: Sequence[float] | None = None,
+    scores: Sequence[float] | None = None,
+    handicap: Literal["hesitation", "noise"] | None = None,
+    unity_package: str | None = None,
+    force: bool = False,
+    on_progress: OnProgress = _ignore,
+    **play: Any,
+) -> dict[str, Findings]:
+    """Grade as `paceline levels` does, and return each behaviour's `levels`, weakest first."""
+    from paceline.studies import levels as grading
+
+    wanted = grading.LevelSettings(levels, targets, scores, handicap, unity_package)
+    return grading.make_levels(_subject(run, **play), wanted, Path(output), force, on_progress)
+
+
+def _subject(
+    run: str | Path,
+    *,
+    env: str | Path | EnvOptions | None = None,
+    results_dir: str | Path = "results",
+    behavior: str | None = None,
+    episodes: int = 100,
+    step_limit: int = 10_000,
+    deterministic: bool = False,
+    parameters: Mapping[str, float] | None = None,
+    objective: str | None = None,
+    lower_is_better: bool = False,
+) -> "Subject":
+    from paceline.studies.arena import Subject
+    from paceline.studies.comparison import chosen_objective
+    from paceline.studies.evaluation import PlaySettings
+    from paceline_envs.env import Sampler
+
+    options = env if isinstance(env, EnvOptions) else EnvOptions(str(env), port=0) if env else EnvOptions()
+    fixed = {name: Sampler("constant", (float(value),)) for name, value in (parameters or {}).items()}
+    settings = PlaySettings(options, Path(results_dir), episodes, step_limit, deterministic, False, behavior, fixed)
+    return Subject(run, settings, chosen_objective(objective, lower_is_better))
+
+
+def export_models(
+    run: str | Path,
+    output: str | Path = ".",
+    *,
+    snapshot: int | str | None = None,
+    value: bool = False,
+    probabilities: bool = False,
+    unity_package: str | None = None,
+    force: bool = False,
+    results_dir: str | Path = "results",
+) -> list[Path]:
+    """Export as `paceline export` does, and return the files."""
+    from paceline.studies import exporting
+
+    rest = unity_package, snapshot, value, probabilities, force
+    return exporting.export_models(run, Path(output), Path(results_dir), *rest)
+
+
+def inspect_models(run: str | Path, *, results_dir: str | Path = "results") -> dict[str, Findings]:
+    """What `paceline inspect` prints, by behaviour."""
+    from paceline.studies import inspecting
+
+    return inspecting.inspect_models(run, Path(results_dir))

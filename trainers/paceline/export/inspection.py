@@ -17,6 +17,11 @@ INPUT_NAMES = {
     3: r"obs_\d+|action_masks|recurrent_in",
 }
 ACTION_TYPES = {"continuous": ("float32",), "discrete": ("int64", "int32")}
+OUTPUT_NAMES = {"version_number", "memory_size", "recurrent_out"} | {
+    form.format(kind)
+    for form in ("{}_actions", "deterministic_{}_actions", "{}_action_output_shape")
+    for kind in ACTION_TYPES
+}
 Outputs = dict[str, np.ndarray]
 
 
@@ -25,6 +30,7 @@ class Inspection:
     producer: str
     inputs: dict[str, tuple[int, ...]]  # without the batch axis; 0 for a size that is not fixed
     packages: str = "2.0 and later"  # of Unity's ML-Agents, in which it plays as it was trained
+    runs: bool = False  # in ONNX Runtime, on blank inputs
     version: int = 0
     continuous: int = 0
     branches: tuple[int, ...] = ()
@@ -55,9 +61,11 @@ def inspect_model(model: onnx.ModelProto) -> Inspection:
     _check_input_types(model.graph, found)
     _check_entities(model.graph, found)
     outputs = None if found.faults else _run_blank(model, found)
+    found.runs = outputs is not None
     if outputs is not None and _read_constants(model.graph, outputs, found):
         _check_weights(model.graph, found)
         _check_input_names(found)
+        _check_output_names(outputs, found)
         _check_actions(outputs, found)
         _check_memory(outputs, found)
     return found
@@ -159,6 +167,12 @@ def _check_input_names(found: Inspection) -> None:
         found.faults.append(f"The input obs_{missing} is missing. Every sensor needs one, even if it is unused.")
     if found.branches and "action_masks" not in found.inputs:
         found.faults.append("The model has discrete actions but no input action_masks.")
+
+
+def _check_output_names(outputs: Outputs, found: Inspection) -> None:
+    for name in sorted(outputs.keys() - OUTPUT_NAMES):
+        if inside := [known for known in sorted(OUTPUT_NAMES) if known in name]:
+            found.cautions.append(f"Packages from 3.0 on can take the output {name} for {inside[0]}. Rename it.")
 
 
 def _check_actions(outputs: Outputs, found: Inspection) -> None:

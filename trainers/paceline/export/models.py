@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from paceline.export.handicaps import Handicap, Lapses
+from paceline.export.values import ValueOutput
 from paceline.export.writer import BATCH, Model
 from paceline.inference.entity_order import SWAP, scrambles_entities
 from paceline.inference.onnx_messages import ELEMENT_TYPES
@@ -18,9 +20,17 @@ ACTION_RANGE = 3.0  # an unsquashed action is clipped to this, then divided by i
 
 
 @torch.no_grad()
-def unity_model(actor: Actor, package: str | None = None) -> bytes:
+def unity_model(
+    actor: Actor,
+    package: str | None = None,
+    handicap: Handicap | None = None,
+    value: ValueOutput | None = None,
+    probabilities: bool = False,
+) -> bytes:
     """The file for this version of Unity's ML-Agents package, or else the game's. Only entities depend on it."""
-    model, actions, memory = Model(), actor.spec.actions, ""
+    model, actions = Model(), actor.spec.actions
+    sizes = [actor.memory_size, value.memory_size if value else 0]  # the critic's memory travels behind the actor's
+    memories = ["", ""]
     observations = [model.input(f"obs_{i}", [BATCH, *sensor.shape]) for i, sensor in enumerate(actor.spec.sensors)]
     for index, sensor in enumerate(actor.spec.sensors):
         if sensor.kind == "entities" and scrambles_entities(package or actor.spec.package):
@@ -29,30 +39,51 @@ def unity_model(actor: Actor, package: str | None = None) -> bytes:
             )
     allowed = model.input("action_masks", [BATCH, actions.choices]) if actor.discrete else ""
     model.constant_output("version_number", [MODEL_VERSION])
-    model.constant_output("memory_size", [actor.memory_size])
+    model.constant_output("memory_size", [sum(sizes)])
     if actor.memory_size:
-        memory = model.add("Transpose", model.input("recurrent_in", [BATCH, 1, actor.memory_size]), perm=[1, 0, 2])
-    features, memory = actor.body.emit(model, observations, memory)
+        memory = model.add("Transpose", model.input("recurrent_in", [BATCH, 1, sum(sizes)]), perm=[1, 0, 2])
+        memories = model.split(memory, sizes, axis=2) if sizes[1] else [memory, ""]
+    features, memories[0] = actor.body.emit(model, observations, memories[0])
+    lapses = Lapses(model, features, handicap)
     if actor.continuous:
-        mean, sigma = actor.continuous.emit(model, features)
-        sample = model.add("Add", mean, model.add("Mul", model.add("RandomNormalLike", mean), sigma))
-        shape = (BATCH, actions.continuous)
-        model.output("continuous_actions", _as_sent(model, sample, actor.squashed), shape)
-        model.constant_output("continuous_action_output_shape", [actions.continuous])
-        model.output("deterministic_continuous_actions", _as_sent(model, mean, actor.squashed), shape)
+        _continuous_actions(model, actor, *actor.continuous.emit(model, features), lapses, probabilities)
     if actor.discrete:
-        # Log-probabilities, not raw logits, so that no engine's exponential can overflow.
-        logits = actor.discrete.emit(model, features, allowed)
-        logs = [model.add("Log", model.add("Softmax", branch, axis=1)) for branch in logits]
-        samples = [model.add("Multinomial", branch, dtype=ELEMENT_TYPES["int64"], sample_size=1) for branch in logs]
-        modes = [model.add("ArgMax", branch, axis=1, keepdims=1) for branch in logits]
-        shape = (BATCH, len(actions.branches))
-        model.output("discrete_actions", model.concat(samples), shape, "int64")
-        model.constant_output("discrete_action_output_shape", [actions.branches])
-        model.output("deterministic_discrete_actions", model.concat(modes), shape, "int64")
+        logits = lapses.logits(actor.discrete.emit(model, features, allowed), allowed, actions.branches)
+        _discrete_actions(model, actions.branches, logits, probabilities)
+    if value:
+        estimate, memories[1] = value.emit(model, observations, features, memories[1])
+        model.output("value_estimate", estimate, [BATCH, 1])
     if actor.memory_size:
-        model.output("recurrent_out", model.add("Transpose", memory, perm=[1, 0, 2]), [BATCH, 1, actor.memory_size])
+        memory = model.concat([each for each in memories if each], axis=2)
+        model.output("recurrent_out", model.add("Transpose", memory, perm=[1, 0, 2]), [BATCH, 1, sum(sizes)])
     return model.to_bytes()
+
+
+def _continuous_actions(
+    model: Model, actor: Actor, mean: str, sigma: str | Tensor, lapses: Lapses, with_spread: bool
+) -> None:
+    size, squashed = actor.spec.actions.continuous, actor.squashed
+    sample = model.add("Add", mean, model.add("Mul", model.add("RandomNormalLike", mean), sigma))
+    model.output("continuous_actions", lapses.continuous(_as_sent(model, sample, squashed)), (BATCH, size))
+    model.constant_output("continuous_action_output_shape", [size])
+    model.output("deterministic_continuous_actions", lapses.continuous(_as_sent(model, mean, squashed)), (BATCH, size))
+    if with_spread:
+        high, low = (_as_sent(model, model.add(side, mean, sigma), squashed) for side in ("Add", "Sub"))
+        model.output("continuous_spread", model.add("Mul", model.add("Sub", high, low), 0.5), (BATCH, size))
+
+
+def _discrete_actions(model: Model, branches: tuple[int, ...], logits: list[str], with_probabilities: bool) -> None:
+    chances, logs = [], []
+    for branch in logits:  # log-probabilities, not raw logits, so that no engine's exponential can overflow
+        chances.append(model.add("Softmax", branch, axis=1))
+        logs.append(model.add("Log", chances[-1]))
+    samples = [model.add("Multinomial", branch, dtype=ELEMENT_TYPES["int64"], sample_size=1) for branch in logs]
+    modes = [model.add("ArgMax", branch, axis=1, keepdims=1) for branch in logits]
+    model.output("discrete_actions", model.concat(samples), (BATCH, len(branches)), "int64")
+    model.constant_output("discrete_action_output_shape", [branches])
+    model.output("deterministic_discrete_actions", model.concat(modes), (BATCH, len(branches)), "int64")
+    if with_probabilities:
+        model.output("choice_probabilities", model.concat(chances), (BATCH, sum(branches)))
 
 
 @torch.no_grad()

@@ -5,10 +5,13 @@ from typing import Any, NamedTuple
 
 from paceline.growth.saved import SavedBehavior
 from paceline.networks.actor import Actor
+from paceline.settings import BehaviorSettings
 from paceline.storage.archive import not_a_checkpoint, read_checkpoint
 from paceline.storage.folder import ORIGINALS
 from paceline.storage.mlagents.blueprints import upstream_actor
+from paceline.storage.mlagents.checkpoints import as_our_checkpoint
 from paceline.storage.mlagents.weights import upstream_step
+from paceline.storage.naming import NamedRun
 from paceline.storage.origins import newest_checkpoint
 from paceline_envs.errors import PacelineError
 
@@ -17,6 +20,24 @@ class SavedActor(NamedTuple):
     behavior: str
     step: int
     actor: Actor
+    path: Path
+    state: dict[str, Any]
+
+    def whole(self) -> SavedBehavior:
+        """With its settings and critics."""
+        is_ours = "format" in self.state
+        return SavedBehavior(
+            self.state if is_ours else as_our_checkpoint(self.state, self.path, None, BehaviorSettings())
+        )
+
+    def snapshots(self) -> list[Actor]:
+        """The opponents that self-play has kept, oldest first."""
+        pool = self.state.get("self_play") or {}
+        return [self.whole().actor(each["weights"]) for each in pool.get("snapshots", [])[: pool.get("ring")]]
+
+
+def named_actors(named: NamedRun, problems: list[str] | None = None) -> list[SavedActor]:
+    return saved_actors(named.checkpoint() or named.behavior_folder or named.path, problems)
 
 
 def saved_actors(source: Path, problems: list[str] | None = None) -> list[SavedActor]:
@@ -43,7 +64,8 @@ def saved_actors(source: Path, problems: list[str] | None = None) -> list[SavedA
 def saved_actor(path: Path, state: dict[str, Any]) -> SavedActor:
     try:
         if "format" in state:
-            return SavedActor(state["behavior"], state["step"], SavedBehavior(state).actor())
-        return SavedActor(path.absolute().parent.name, upstream_step(state), upstream_actor(path, state["Policy"])[1])
+            return SavedActor(state["behavior"], state["step"], SavedBehavior(state).actor(), path, state)
+        step, (_, actor) = upstream_step(state), upstream_actor(path, state["Policy"])
+        return SavedActor(path.absolute().parent.name, step, actor, path, state)
     except (KeyError, TypeError, RuntimeError) as error:
         raise not_a_checkpoint(path, state) from error

@@ -1,0 +1,60 @@
+"""Making a model weaker from inside its graph, with only the node patterns that other parts of a model use."""
+
+from collections.abc import Sequence
+from statistics import NormalDist
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from paceline.networks.actor import MASK_PENALTY
+from paceline.networks.graph import Graph
+
+IDLE_PREFERENCE = 30.0  # the logit of a branch's first choice, which by Unity's custom does nothing
+NOISE_DEVIATION = 0.6  # about that of an even draw from -1 to 1
+
+
+class Handicap(NamedTuple):
+    """At each decision, with this chance, the agent does nothing (`hesitation`) or acts at random (`noise`)."""
+
+    kind: Literal["hesitation", "noise"]
+    chance: float
+
+
+RANDOM_PLAY = Handicap("noise", 1.0)
+
+
+class Lapses:
+    """One draw per agent decides for all of its actions. Without a handicap this adds no node."""
+
+    def __init__(self, graph: Graph, features: str, handicap: Handicap | None) -> None:
+        self.graph, self.kind = graph, handicap and handicap.kind
+        if handicap:
+            draws = graph.add("RandomNormalLike", graph.add("Slice", features, axes=[1], starts=[0], ends=[1]))
+            threshold = NormalDist().inv_cdf(min(max(handicap.chance, 1e-12), 1 - 1e-12))
+            self.lapsing = graph.to_float(graph.add("Less", draws, threshold))
+            self.sound = graph.add("Add", graph.add("Mul", self.lapsing, -1.0), 1.0)
+
+    def continuous(self, sent: str) -> str:
+        if not self.kind:
+            return sent
+        if self.kind == "hesitation":
+            return self.graph.add("Mul", sent, self.sound)
+        noise = self.graph.add("Mul", self.graph.add("RandomNormalLike", sent), NOISE_DEVIATION)
+        return self._either(sent, self.graph.add("Clip", noise, min=-1.0, max=1.0))
+
+    def logits(self, own: list[str], allowed: str, branches: Sequence[int]) -> list[str]:
+        """A masked choice stays masked."""
+        if not self.kind:
+            return own
+        graph = self.graph
+        if self.kind == "hesitation":
+            first = np.concatenate([np.arange(size) == 0 for size in branches])
+            liking = graph.add("Mul", allowed, (IDLE_PREFERENCE * first).astype(np.float32))
+        else:
+            liking = graph.add("RandomNormalLike", allowed)  # so that the likeliest choice is random too
+        masked = graph.add("Add", liking, graph.add("Mul", graph.add("Add", allowed, -1.0), MASK_PENALTY))
+        return [self._either(*pair) for pair in zip(own, graph.split(masked, branches))]
+
+    def _either(self, usual: str, instead: str) -> str:
+        add = self.graph.add
+        return add("Add", add("Mul", usual, self.sound), add("Mul", instead, self.lapsing))

@@ -1,0 +1,37 @@
+"""A run's difficulty levels, for the console."""
+
+import itertools
+from collections.abc import Mapping
+
+from paceline.report.comparison import TOO_CLOSE, ComparisonSection, Plain, mean_text, sections_text
+
+FAR_OFF = 0.15  # of the way from random play to the best
+
+
+def levels_text(results: Mapping[str, Plain]) -> str:
+    return sections_text(_section(behavior, found) for behavior, found in results.items())
+
+
+def _section(behavior: str, found: Plain) -> ComparisonSection:
+    measure, levels = found["measure"], found["levels"]
+    table = [["", measure, "target", "reached", "made from"]]
+    for level in levels:
+        handicap = level["handicap"]
+        lapses = f", with {handicap['kind']} in {handicap['chance']:.1%} of decisions" if handicap else ""
+        shares = f"{level['target']:.0%}", f"{level['share']:.0%}"
+        table.append([level["name"], mean_text(level["score"]), *shares, level["source"] + lapses])
+    verdicts = [f"0% is random play ({found['random_play']:.4g}), and 100% the run's best ({found['best']:.4g})."]
+    verdicts += ["On new episodes, each level played better than the one before it."] * found["in_order"]
+    for low, high in itertools.pairwise(levels):
+        if (verdict := high["against_previous"]) != "better":
+            what = f"and {low['name']} are {TOO_CLOSE}" if verdict == TOO_CLOSE else f"is worse than {low['name']}"
+            verdicts.append(
+                f"The order is not proven: {high['name']} {what}. Spread the targets, or play more --episodes."
+            )
+    verdicts += [
+        f"{level['name']} is far from its target. Play more --episodes, or try --handicap noise."
+        for level in levels
+        if abs(level["share"] - level["target"]) > FAR_OFF
+    ]
+    against = " against the run's newest model, with draws as halves" * (measure == "win rate")
+    return ComparisonSection(f"{behavior}: judged by {measure}{against}", verdicts, [table])

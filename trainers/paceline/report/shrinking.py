@@ -1,0 +1,48 @@
+"""Size against score, for the console and as a page."""
+
+from collections.abc import Iterator, Mapping
+
+from paceline.report.charts import Line, chart
+from paceline.report.comparison import ComparisonSection, Plain, mean_text, sections_page, sections_text
+
+
+def shrinking_text(results: Mapping[str, Plain]) -> str:
+    return sections_text(_sections(results))
+
+
+def shrinking_page(results: Mapping[str, Plain]) -> str:
+    return sections_page("Size against score", ["Networks tried", "The share to keep"], _sections(results))
+
+
+def _sections(results: Mapping[str, Plain]) -> Iterator[ComparisonSection]:
+    for behavior, found in results.items():
+        teacher, chosen, measure = found["teacher"], found["chosen"], found["measure"]
+        rows = [*found["pupils"], teacher]
+        table = [["layers", "size", "parameters", "multiply-adds", measure, "share kept", ""]]
+        table += [_cells(row, "teacher" if row is teacher else "chosen" * (row == chosen)) for row in rows]
+        if chosen:
+            kept = f"{chosen['share']:.1%} +/- {chosen['share_margin']:.1%}"
+            verdicts = [f"{found['model']} is {_size(chosen)}, down from {_size(teacher)}, and kept {kept}."]
+            if chosen["share"] - chosen["share_margin"] < found["keep"]:
+                verdicts.append(f"Its true share could be below {found['keep']:.0%}. To be surer, raise --episodes.")
+        elif found["pupils"]:
+            verdicts = [f"No smaller network kept {found['keep']:.0%}. Lower --keep, or play more --episodes."]
+        else:
+            verdicts = ["It is too small to shrink: fewer units would save less than a tenth of its size."]
+        verdicts.append(f"Shares count from random play, whose {measure} is {found['random_play']:.4g}.")
+        sizes = [row["size"] / 1000 for row in rows]
+        lines = [
+            Line(0, sizes, [100 * row["share"] for row in rows]),
+            Line(1, sizes, [100 * found["keep"]] * len(rows)),
+        ]
+        yield ComparisonSection(behavior, verdicts, [table], chart("Share of the score kept, in %", lines, "KB", 580))
+
+
+def _cells(row: Plain, note: str) -> list[str]:
+    layers = "-".join(map(str, row["layers"])) + f", memory {row['memory_size']}" * bool(row["memory_size"])
+    counts = f"{row['parameters']:,}", f"{row['multiply_adds']:,}"
+    return [layers, _size(row), *counts, mean_text(row["score"]), f"{row['share']:.1%}", note]
+
+
+def _size(row: Plain) -> str:
+    return f"{row['size'] / 1000:,.1f} KB"

@@ -1,0 +1,87 @@
+"""A study's findings, for the console and as a page."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from paceline.report.charts import Line, chart
+from paceline.report.comparison import TOO_CLOSE, ComparisonSection, Plain, mean_text, sections_page, sections_text
+from paceline.settings.document import as_text
+
+
+def tuning_text(found: Plain) -> str:
+    return sections_text([_keys(found, bar="#"), _leaders(found)])
+
+
+def tuning_page(found: Plain) -> str:
+    title = f"Tuning {found['behavior']}" if found["behavior"] else "Tuning"
+    legend = [_name(each["trial"]) for each in found["leaders"]]
+    return sections_page(title, legend, [_leaders(found), _keys(found, bar="█"), _trials(found)])
+
+
+def _leaders(found: Plain) -> ComparisonSection:
+    leaders, measure = found["leaders"], found["measure"]
+    if not leaders:
+        return ComparisonSection("No winner", [_why_no_winner(found)], [])
+    table = [["", "score", f"{measure} at the end"]]
+    table += [[_name(each["trial"]), mean_text(each["score"]), f"{each['end']:.4g}"] for each in leaders]
+    steps = (np.arange(1, found["rungs"] + 1) * found["steps"] / found["rungs"]).tolist()
+    curves = [np.array(each["curves"]) for each in leaders]
+    lines = [Line(at, steps, each.mean(0), (each.min(0), each.max(0))) for at, each in enumerate(curves)]
+    direction = ", where lower is better" * found["lower_is_better"]
+    title = f"The leaders on {len(curves[0])} fresh seed{'s' * (len(curves[0]) > 1)}, judged by {measure}{direction}"
+    meaning = f"A score is the mean {measure} over a trial, with extra weight on its last quarter."
+    return ComparisonSection(title, [*_verdicts(found), meaning], [table], chart(measure, lines, width=580))
+
+
+def _why_no_winner(found: Plain) -> str:
+    if not any(each["trial"] and each["score"] is not None for each in found["trials"]):
+        return "No trial but the first is complete. Add --resume to carry on, with more --trials if need be."
+    return "The leaders have not all been checked on a fresh seed. Add --resume to carry on."
+
+
+def _verdicts(found: Plain) -> Iterator[str]:
+    winner, judged = found["winner"], found["against_own"]
+    if not winner:
+        yield "No trial beat your config on fresh seeds. Keep it, or carry on with --resume and more --trials."
+    elif judged is None:
+        yield f"Trial {winner} wins. Your config failed on a fresh seed, so there is nothing to set it against."
+    elif judged["verdict"] == TOO_CLOSE:
+        yield f"Trial {winner} leads your config by {judged['difference']:+.4g}, but luck could explain that."
+        yield "To tell them apart, carry on with --resume and more --checks."
+    else:
+        yield f"Trial {winner} is better than your config. Its score differs by {judged['difference']:+.4g}."
+
+
+def _keys(found: Plain, bar: str) -> ComparisonSection:
+    table = [["", "mattered", "yours", "winner", "in the best trials"]]
+    for each in found["keys"]:
+        share = each["importance"]
+        mattered = "" if share is None else f"{share:4.0%} {bar * round(20 * share)}"
+        winner = "" if found["winner"] is None else _value(found["changes"].get(each["key"], each["own"]))
+        table.append(
+            [each["label"], mattered, _value(each["own"]), winner, ", ".join(map(_value, each["best_trials"]))]
+        )
+    is_known = any(each["importance"] is not None for each in found["keys"])
+    note = "A key mattered if the best trials agree on it. From few trials this is a rough guide."
+    return ComparisonSection(
+        "Which settings mattered", [note if is_known else "It takes more trials to tell."], [table]
+    )
+
+
+def _trials(found: Plain) -> ComparisonSection:
+    keys = found["keys"]
+    table = [["", "score", *(each["label"].rpartition(".")[2] for each in keys)]]
+    for trial in found["trials"]:
+        score = trial["state"] if trial["score"] is None else f"{trial['score']:.4g}"
+        table.append([_name(trial["trial"]), score, *(_value(trial["changes"].get(k["key"], k["own"])) for k in keys)])
+    return ComparisonSection("Every trial, best first", [], [table])
+
+
+def _name(trial: int) -> str:
+    return f"trial {trial}" if trial else "your config"
+
+
+def _value(value: Any) -> str:
+    return as_text(value, one_line=True)

@@ -1,0 +1,1 @@
+"""Which settings learn best? `paceline tune`."""

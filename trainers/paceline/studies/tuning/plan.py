@@ -1,0 +1,184 @@
+"""What a study will do, worked out and checked before anything starts. It writes nothing."""
+
+import random
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import attrs
+
+from paceline.acceleration.cores import available_cores
+from paceline.report.page import flatten
+from paceline.run.fleet import worker_count
+from paceline.run.launch import check_game
+from paceline.settings import ObjectiveSettings
+from paceline.settings.names import nearest
+from paceline.settings.problems import Block, Place, located
+from paceline.settings.reader import read_config, read_settings
+from paceline.settings.starting import fresh_start
+from paceline.storage.folder import RunFolder
+from paceline.storage.start import decide_start
+from paceline.studies.models import find_models
+from paceline.studies.tuning.record import BEST_CONFIG, PAGE, STUDY, StudyRecord, Trial
+from paceline.studies.tuning.space import SearchSpace, without_warnings
+from paceline.studies.tuning.trial_process import PLAYS, SUMMARIES, PlayTerms, TrialJob
+from paceline_envs.errors import PacelineError
+
+DEFAULT_TRIALS = 20
+CHECK_SEEDS, PLAY_SEED = 1_000_000, 2_000_000  # added to the study's seed, far beyond any trial's
+# What a result depends on. A resumed study may change the rest, such as its ports or its cluster.
+COMPARED = (
+    "behaviors.",
+    "default_settings.",
+    "environment_parameters.",
+    "tuning.",
+    "engine_settings.time_scale",
+    "env_settings.env_",
+    "env_settings.num_",
+    "checkpoint_settings.initialize_from",
+)
+
+
+class StudySettings(NamedTuple):
+    """None takes a resumed study's value, or else the default."""
+
+    run_id: str
+    trials: int | None = None
+    steps: int | None = None
+    behavior: str | None = None
+    jobs: int | None = None
+    budget: float | None = None  # seconds
+    checks: int = 3
+    episodes: int = 50
+    resume: bool = False
+    force: bool = False
+
+
+class StudyPlan:
+    def __init__(self, config: Any, overrides: Mapping[str, Any] | None, wanted: StudySettings) -> None:
+        for name, least in {
+            "trials": 2,
+            "steps": SUMMARIES,
+            "jobs": 1,
+            "checks": 2,
+            "episodes": 2,
+            "budget": 1,
+        }.items():
+            if (value := getattr(wanted, name)) is not None and value < least:
+                raise PacelineError(f"--{name} must be at least {least}, and not {value:g}.")
+        flags = fresh_start(overrides, wanted.run_id)
+        self.wanted, self.settings = wanted, read_settings(config, flags, require_files=True)
+        self.folder = RunFolder(self.settings.checkpoint_settings)
+        earlier = StudyRecord.load(self.folder.path) if wanted.resume else None
+        behavior = self._behavior(wanted.behavior or (earlier.behavior if earlier else None))
+        self.document: Block = read_config(config, flags)
+        if behavior and behavior not in self.settings.behaviors:
+            self.document = located({"behaviors": {behavior: {}}}, Place()).over(self.document)
+        self.space = SearchSpace(self.document, behavior)
+        self.block = self.space.block(self.space.settings({}))
+        self.objective = self.block.objective or ObjectiveSettings()
+        self.record = self._record(earlier, behavior)
+        self.doomed = () if earlier else self._old_files()
+        self.jobs = self._jobs()
+        lessons = any(len(each.curriculum) > 1 for each in self.settings.environment_parameters.values())
+        self.by_play = bool(self.block.self_play) or lessons or self.space.changes_the_game
+        self.rungs = PLAYS if self.by_play else SUMMARIES
+        check_game(self.settings)
+        self._check_start()
+
+    @property
+    def measure(self) -> str:
+        return self.objective.statistic or ("win rate" if self.block.self_play else "reward")
+
+    def job(self, trial: Trial, slot: int) -> TrialJob:
+        """Its schedules still follow `max_steps`, so a short trial is the beginning of the real run."""
+        settings, players = self.space.settings(trial.changes), worker_count(self.settings)
+        flags, env, block = settings.checkpoint_settings, settings.env_settings, self.space.block(settings)
+        flags.run_id, flags.force = f"{flags.run_id}/{trial.name}", True
+        env.seed = self.record.seed + players * (CHECK_SEEDS // players + trial.check if trial.check else trial.number)
+        env.base_port += slot * players * bool(env.base_port)
+        block.summary_freq, block.objective = self.record.steps // SUMMARIES, attrs.evolve(self.objective, target=None)
+        for each in filter(None, [settings.default_settings, *settings.behaviors.values()]):
+            each.evaluation, each.keep_checkpoints = None, 1
+        if self.jobs > 1:
+            settings.torch_settings.threads = settings.torch_settings.threads or max(
+                1, available_cores() // self.jobs - 1
+            )
+        return TrialJob(settings, self.record.behavior, self.objective, self._terms(trial) if self.by_play else None)
+
+    def _terms(self, trial: Trial) -> PlayTerms:
+        """The config's own last lessons. Under self-play the opponent is what the config itself trained."""
+        own = self.space.settings({})
+        own.env_settings.seed = seed = self.record.seed + PLAY_SEED + trial.check
+        own.resolve_seeds()
+        evaluation = self.space.block(own).evaluation
+        values = {name: each.curriculum[-1].value for name, each in own.environment_parameters.items()}
+        values |= evaluation.environment_parameters if evaluation else {}
+        opponents = None
+        if self.block.self_play and trial is not self.record.trials[0]:
+            models = find_models(self.folder.path / self.record.trials[0].name, Path()).models
+            opponents = {name: each.read_bytes() if isinstance(each, Path) else each for name, each in models.items()}
+        parameters = {name: value.to_sampler() for name, value in values.items()}
+        return PlayTerms(parameters, self.wanted.episodes, seed, opponents)
+
+    def _behavior(self, chosen: str | None) -> str | None:
+        listed = list(self.settings.behaviors)
+        if chosen and listed and chosen not in listed and not self.settings.default_settings:
+            raise PacelineError(f"The config has no behaviour '{chosen}'. The nearest is '{nearest(chosen, listed)}'.")
+        if not chosen and len(listed) > 1:
+            raise PacelineError(f"A study tunes one behaviour. Choose one of {', '.join(listed)} with --behavior.")
+        return chosen or next(iter(listed), None)
+
+    def _record(self, earlier: StudyRecord | None, behavior: str | None) -> StudyRecord:
+        steps, seed = (
+            self.wanted.steps or (earlier.steps if earlier else self.block.max_steps),
+            self.settings.env_settings.seed,
+        )
+        if not SUMMARIES <= steps <= self.block.max_steps:
+            raise PacelineError(f"A trial of {steps} steps needs a max_steps of at least {max(steps, SUMMARIES)}.")
+        plain, trials = self.settings.as_dict(), self.wanted.trials
+        if earlier is None:
+            seed = random.SystemRandom().randrange(10_000) if seed == -1 else seed % 2**30
+            return StudyRecord(plain, behavior, steps, seed, trials or DEFAULT_TRIALS)
+        with without_warnings():  # reading it again fills in any keys that a later version has added
+            before, now = (dict(flatten(each)) for each in (read_settings(earlier.settings).as_dict(), plain))
+        changed = [key for key in before | now if key.startswith(COMPARED) and before.get(key) != now.get(key)]
+        changed += ["--steps"] * (steps != earlier.steps) + ["--behavior"] * (behavior != earlier.behavior)
+        if changed:
+            raise PacelineError(
+                f"This study began with other values of {', '.join(changed[:8])}, so its trials could not be compared "
+                "with new ones. Change those back, or start a new study under another --run-id."
+            )
+        earlier.wanted = trials or earlier.wanted
+        return earlier
+
+    def _old_files(self) -> tuple[Path, ...]:
+        path, flags = self.folder.path, self.settings.checkpoint_settings
+        trials = [each for each in path.glob("trial-*") if each.is_dir()]
+        if not (path / STUDY).exists() and any(each not in trials for each in self.folder.behavior_folders()):
+            raise PacelineError(f"{path} holds a run and not a study. Choose another --run-id.")
+        if (path / STUDY).exists() and not self.wanted.force:
+            raise PacelineError(
+                f"Run id '{flags.run_id}' already has a study in {path}. Add --resume to carry on, add --force to "
+                "delete it and start again, or choose another --run-id."
+            )
+        runs = [RunFolder(attrs.evolve(flags, run_id=f"{flags.run_id}/{each.name}")) for each in trials]
+        files = [file for run in runs if run.path.name != Trial(0, {}).name for file in run.own_files()]
+        return (*files, *filter(Path.exists, (path / name for name in (STUDY, BEST_CONFIG, PAGE))))
+
+    def _jobs(self) -> int:
+        env, players = self.settings.env_settings, worker_count(self.settings)
+        if env.env_path is None:
+            if (self.wanted.jobs or 1) > 1:
+                raise PacelineError("The Editor plays one trial at a time. For --jobs, name a build with --env.")
+            return 1
+        jobs = self.wanted.jobs or max(1, available_cores() // (1 if env.ray else 1 + players))
+        if env.base_port + jobs * players > 2**16:
+            raise PacelineError(f"With {jobs} trials at once, the last port would be above 65535. Lower --base-port.")
+        return jobs
+
+    def _check_start(self) -> None:
+        settings = self.space.settings({})
+        flags = settings.checkpoint_settings
+        flags.run_id, flags.force = f"{flags.run_id}/{Trial(0, {}).name}", True
+        decide_start(settings, RunFolder(flags), check_lock=False, also_doomed=self.doomed)

@@ -1,0 +1,80 @@
+"""A study's trials, and the file from which a killed study resumes."""
+
+import dataclasses
+import json
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Literal
+
+from paceline.storage.files import patiently, write_output
+from paceline_envs.errors import PacelineError
+
+STUDY, BEST_CONFIG, PAGE = "study.json", "best.yaml", "tuning.html"
+
+
+@dataclasses.dataclass(eq=False)
+class Trial:
+    """Trial 0 is the user's own config. A check repeats a trial with a fresh seed."""
+
+    number: int
+    changes: dict[str, Any]
+    check: int = 0
+    state: Literal["waiting", "running", "complete", "hopeless", "failed"] = "waiting"
+    values: list[float] = dataclasses.field(default_factory=list)  # at even stretches of its steps
+    seconds: float = 0.0
+    error: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"trial-{self.number}" + f"-check-{self.check}" * bool(self.check)
+
+    @property
+    def end(self) -> float:
+        return _last_quarter(self.values)
+
+    @property
+    def score(self) -> float:
+        return score(self.values)
+
+
+def score(values: list[float]) -> float:
+    """Half for learning soon, and half for ending well."""
+    return (fmean(values) + _last_quarter(values)) / 2
+
+
+def _last_quarter(values: list[float]) -> float:
+    return fmean(values[3 * len(values) // 4 :])
+
+
+@dataclasses.dataclass
+class StudyRecord:
+    settings: dict[str, Any]
+    behavior: str | None
+    steps: int
+    seed: int
+    wanted: int
+    trials: list[Trial] = dataclasses.field(default_factory=list)
+    checks: list[Trial] = dataclasses.field(default_factory=list)
+
+    def save(self, folder: Path) -> None:
+        write_output(folder / STUDY, json.dumps(dataclasses.asdict(self), indent=1).encode("utf-8"))
+
+    @classmethod
+    def load(cls, folder: Path) -> "StudyRecord":
+        """A trial that was cut short begins again."""
+        try:
+            record = cls(**json.loads(patiently((folder / STUDY).read_bytes)))
+            plain: list[Any] = [record.trials, record.checks]
+            record.trials, record.checks = ([Trial(**each) for each in trials] for trials in plain)
+        except FileNotFoundError:
+            raise PacelineError(
+                f"There is no study to resume in {folder}. Check --run-id, or leave out --resume."
+            ) from None
+        except (OSError, ValueError, TypeError) as error:
+            raise PacelineError(
+                f"Cannot read {folder / STUDY}: {error}. Restore it, or start again with --force."
+            ) from None
+        for trial in (*record.trials, *record.checks):
+            if trial.state == "running":
+                trial.state, trial.values = "waiting", []
+        return record

@@ -1,0 +1,142 @@
+"""Running a study: the search, and then the leaders again on fresh seeds."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing
+from statistics import fmean
+from typing import Any
+
+from paceline.run.stopping import stop_requests
+from paceline.studies.tuning.advisor import Advisor
+from paceline.studies.tuning.findings import LEADERS, findings, leaders, write_findings
+from paceline.studies.tuning.plan import StudyPlan
+from paceline.studies.tuning.record import STUDY, Trial
+from paceline.studies.tuning.slots import Slot, Slots
+from paceline.studies.tuning.trial_process import BEGUN, TrialEnd
+from paceline_envs.errors import PacelineError
+
+logger = logging.getLogger(__name__)
+
+FAILURES_IN_A_ROW = 4  # after so many, the fault is hardly in the settings
+
+
+class Study:
+    def __init__(self, plan: StudyPlan, on_progress: Callable[[float], None]) -> None:
+        self.plan, self.record, self.on_progress = plan, plan.record, on_progress
+        self.advisor = Advisor(plan.space, plan.objective.sign, plan.rungs, self.record.seed)
+        self.slots, self.stopping = Slots(plan.jobs), threading.Event()
+        self.began, self.budget = time.monotonic(), plan.wanted.budget or math.inf
+        self.check_runs = (LEADERS + 1) * plan.wanted.checks
+        self.is_playing = False  # a trial has met the game
+        self.failures: list[Trial] = []
+
+    def run(self) -> dict[str, Any]:
+        plan = self.plan
+        logger.info(
+            "Searching %d keys in %d trials of %s steps, %d at a time.",
+            *(len(plan.space.ranges), self.record.wanted, f"{self.record.steps:,}", plan.jobs),
+        )
+        with plan.folder, stop_requests(owns_process=False) as self.stopping:
+            with closing(self.slots):
+                self._work(self._next_trial)
+                self._work(self._next_check)
+            found = findings(plan, self.advisor) | {"interrupted": self.stopping.is_set()}
+            return write_findings(plan, found) if self.is_playing or plan.wanted.resume else found
+
+    def _work(self, next_trial: Callable[[], Trial | None]) -> None:
+        while not self.stopping.is_set() and time.monotonic() - self.began < self.budget:
+            while (slot := self.slots.free) and self._may_start() and (trial := next_trial()):
+                trial.state, trial.values = "running", []
+                job = self.plan.job(trial, slot.index)
+                slot.start(trial, job if self.is_playing else job._replace(also_doomed=self.plan.doomed))
+            if not self.slots.busy:
+                return
+            if received := self.slots.receive():
+                self._hear(*received)
+
+    def _may_start(self) -> bool:
+        """One trial goes ahead, to show that the game starts. Under self-play the first also makes the opponent."""
+        lacks_opponent = self.plan.block.self_play and any(each.state != "complete" for each in self.record.trials[:1])
+        return not self.slots.busy or (self.is_playing and not lacks_opponent)
+
+    def _next_trial(self) -> Trial | None:
+        trials = self.record.trials
+        seconds = [each.seconds for each in trials if each.state == "complete"]
+        for_checks = fmean(seconds) * (1 + math.ceil(self.check_runs / self.plan.jobs)) if seconds else 0.0
+        if time.monotonic() - self.began > self.budget - min(for_checks, self.budget / 2):
+            return None
+        if len(trials) < self.record.wanted and not any(each.state == "waiting" for each in trials):
+            trials.append(Trial(len(trials), self.advisor.suggest(trials)))
+        return next((each for each in trials if each.state == "waiting"), None)
+
+    def _next_check(self) -> Trial | None:
+        """Seed by seed, so that a study that runs out of time has checked them all alike."""
+        known, chosen = (
+            {(each.number, each.check): each for each in self.record.checks},
+            leaders(self.record, self.advisor),
+        )
+        for check in range(1, self.plan.wanted.checks + 1) if len(chosen) > 1 else ():
+            for leader in chosen:
+                if (trial := known.get((leader.number, check))) is None:
+                    self.record.checks.append(trial := Trial(leader.number, leader.changes, check))
+                if trial.state == "waiting":
+                    return trial
+        return None
+
+    def _hear(self, slot: Slot, message: str | float | TrialEnd) -> None:
+        if (trial := slot.trial) is None:
+            return
+        if isinstance(message, TrialEnd):
+            slot.trial, trial.seconds = None, time.monotonic() - slot.began
+            self._end(slot, trial, message)
+        elif message == BEGUN:
+            self.is_playing = self.plan.folder.begun = True
+            self.record.save(self.plan.folder.path)
+        elif isinstance(message, float) and trial.state == "running" and math.isfinite(message):
+            trial.values.append(message)
+            may_stop = trial.number and not trial.check and len(trial.values) < self.plan.rungs
+            if may_stop and self.advisor.is_hopeless(trial, self.record.trials):
+                trial.state = "hopeless"
+                slot.stop()
+        self._show_progress()
+
+    def _end(self, slot: Slot, trial: Trial, end: TrialEnd) -> None:
+        if trial.state == "hopeless":
+            outcome = f"was stopped as hopeless after {len(trial.values) / self.plan.rungs:.0%} of its steps"
+        elif end.state == "stopped":  # a signal reached its process
+            return self.stopping.set()
+        elif end.state == "complete" and len(trial.values) == self.plan.rungs:
+            trial.state, outcome = "complete", f"scored {trial.score:.4g}"
+        else:
+            self._fail(slot, trial, end._replace(error=end.error or "Its score was not a number."))
+            outcome = f"failed, and the study goes on. {str(trial.error).rstrip('.')}"
+        self.failures = self.failures if trial.state == "failed" else []
+        self.record.save(self.plan.folder.path)
+        logger.log(logging.WARNING if trial.state == "failed" else logging.INFO, "%s %s.", trial.name, outcome)
+
+    def _fail(self, slot: Slot, trial: Trial, end: TrialEnd) -> None:
+        """Raises if the other trials would fail too. Those that it then blames are run again on resuming."""
+        self.failures.append(trial)
+        is_needed = trial is self.record.trials[0] and (self.plan.block.self_play or not trial.values)
+        is_refused = end.state == "refused" or is_needed or not (self.is_playing or self.plan.wanted.resume)
+        if is_refused or len(self.failures) >= FAILURES_IN_A_ROW:
+            for each in self.failures[-1:] if is_refused else self.failures:
+                each.state, each.values, each.error = "waiting", [], None
+            if not any(each.state == "complete" for each in self.record.trials) and not self.plan.wanted.resume:
+                if self.is_playing:  # there is nothing to resume, so the corrected command needs no --force
+                    (self.plan.folder.path / STUDY).unlink()
+                raise PacelineError(str(end.error))
+            self.record.save(self.plan.folder.path)
+            raise PacelineError(f"{trial.name} failed. {end.error}\nOnce that is put right, --resume carries on.")
+        trial.state, trial.error = "failed", end.error
+        if self.plan.settings.env_settings.env_path:  # a new process is cleaner, but would lose the Editor
+            slot.close()
+
+    def _show_progress(self) -> None:
+        trials = [*self.record.trials, *self.record.checks]
+        done = sum(len(each.values) / self.plan.rungs if each.state in ("running", "waiting") else 1 for each in trials)
+        by_time = (time.monotonic() - self.began) / self.budget
+        self.on_progress(min(1.0, max(by_time, done / (self.record.wanted + self.check_runs))))

@@ -1,0 +1,203 @@
+"""The process that trains trials, one after another, so that a crash costs only the trial that caused it."""
+
+import logging
+import os
+import queue
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from paceline.acceleration.cores import loading_torch
+from paceline.inference.evaluation_job import EvaluationJob, EvaluationResult, run_evaluation
+from paceline.monitoring import tags
+from paceline.monitoring.logs import LOGGERS
+from paceline.pools.kept import KeptGames
+from paceline.pools.link import Link, own_pipes
+from paceline.pools.worker_process import LogForwarder
+from paceline.run.launch import launch
+from paceline.settings import ObjectiveSettings, RunSettings
+from paceline_envs.env import Sampler
+from paceline_envs.errors import EnvAbsent, PacelineError
+
+if TYPE_CHECKING:
+    from paceline.run.loop import TrainingRun
+
+SUMMARIES, PLAYS = 20, 4  # in a trial; it is judged at each of one or the other
+BEGUN, STOP, LEAVE = "begun", "stop", "leave"  # messages, beside jobs, values and ends
+
+
+class PlayTerms(NamedTuple):
+    """For trials whose own rewards cannot be compared. They all play this game instead."""
+
+    parameters: dict[str, Sampler]
+    episodes: int
+    seed: int
+    opponents: dict[str, bytes] | None  # under self-play; None is the trial's own last models
+
+
+class TrialJob(NamedTuple):
+    settings: RunSettings
+    behavior: str | None
+    objective: ObjectiveSettings
+    terms: PlayTerms | None
+    also_doomed: tuple[Path, ...] = ()
+
+
+class TrialEnd(NamedTuple):
+    state: Literal["complete", "stopped", "failed", "refused"]  # what is refused would be in any other trial too
+    error: str | None = None
+
+
+class TrialRun:
+    """One trial, as a statistics writer of its own run."""
+
+    run: "TrainingRun"
+
+    def __init__(self, job: TrialJob, link: Link) -> None:
+        self.job, self.link, self.behavior = job, link, job.behavior
+        self.summaries = self.sent = 0
+        self.last: float | None = None
+        self.unplayed: list[dict[str, bytes]] = []
+        self.dismissed, self.error = False, ""
+
+    def train(self, games: KeptGames) -> TrialEnd:
+        try:
+            outcome = launch(self.job.settings, [self], False, games, self.job.also_doomed)
+            if self.summaries == SUMMARIES and self.unplayed and not self.error:  # the Editor is free only now
+                options = self.run.fleet.worker_settings[0].options
+                for job in self._evaluations():
+                    self._judge(run_evaluation(job._replace(options=options), lambda: self.dismissed, games.open), job)
+        except EnvAbsent as error:
+            return TrialEnd("refused", str(error))
+        except Exception as error:
+            return TrialEnd("failed", str(error) if isinstance(error, PacelineError) else repr(error))
+        if self.dismissed or outcome.interrupted:
+            return TrialEnd("stopped")
+        if self.error:
+            return TrialEnd("refused" if not self.summaries else "failed", self.error)
+        if self.summaries < SUMMARIES:
+            by_hand = self.run.fleet.by_hand
+            return TrialEnd("refused" if by_hand else "failed", "The game stopped before the trial had ended.")
+        if not self.sent:
+            statistic = self.job.objective.statistic
+            missing = f"The game never reported the objective '{statistic}'" if statistic else "No episode ended"
+            return TrialEnd("failed", f"{missing}, so there is nothing to judge by. Check that, or raise --steps.")
+        return TrialEnd("complete")
+
+    def dismiss(self) -> None:
+        self.dismissed = True
+        if hasattr(self, "run"):
+            self.run.stopping.set()
+
+    def on_launch(self, run: "TrainingRun") -> None:
+        self.run = run
+        if self.dismissed:
+            run.stopping.set()
+
+    def on_start(self, behavior: str, settings: object, step: int) -> None:
+        self.link.send(BEGUN)
+        if not self.job.behavior and self.behavior:
+            self._fail(f"The game has the behaviours {self.behavior} and {behavior}. Choose one with --behavior.")
+        self.behavior = self.behavior or behavior
+
+    def write_stats(self, behavior: str, summaries: dict[str, Any], step: int) -> None:
+        if self.behavior not in self.run.learners and step >= SUMMARIES * self._summary_freq():
+            self._fail(f"The game has {', '.join(self.run.learners)}, and not {self.behavior}. Check --behavior.")
+        if behavior != self.behavior or self.run.stopping.is_set():
+            return
+        self.summaries += 1
+        try:
+            self._play() if self.job.terms else self._read(summaries)
+        except PacelineError as error:  # a writer that raised would only be switched off
+            self._fail(str(error))
+        if self.summaries == SUMMARIES:
+            self.run.stopping.set()
+
+    def _read(self, summaries: dict[str, Any]) -> None:
+        """A summary in which no episode ended repeats the one before it, or else waits for the next."""
+        statistic = self.job.objective.statistic
+        wanted = [statistic] if statistic else [tags.REWARD, tags.GROUP_REWARD]
+        if values := [summaries[tag].aggregated_value for tag in wanted if tag in summaries]:
+            self.last = sum(values)
+        while self.last is not None and self.sent < self.summaries:
+            self._send(self.last)
+
+    def _play(self) -> None:
+        from paceline.export.models import unity_model
+
+        if self.summaries % (SUMMARIES // PLAYS) == 0:
+            learners = self.run.learners.items()
+            self.unplayed.append({name: unity_model(each.algorithm.actor_on_cpu()) for name, each in learners})
+        lacks_opponent = self._teams() and self.job.terms and not self.job.terms.opponents
+        if not self.run.fleet.by_hand and (self.summaries == SUMMARIES or not lacks_opponent):
+            for job in self._evaluations():
+                self._judge(self.run.evaluator.play(job, self.run.stopping.is_set), job)
+
+    def _teams(self) -> tuple[int, ...]:
+        rivals = self.run.self_play.teams
+        is_match = len({team.team_id for team in rivals}) > 1
+        return tuple(sorted(team.team_id for team in rivals if team.behavior == self.behavior and is_match))
+
+    def _evaluations(self) -> list[EvaluationJob]:
+        terms, teams, (unplayed, self.unplayed) = self.job.terms, self._teams(), (self.unplayed, [])
+        assert terms and self.behavior
+        options = replace(self.run.evaluator.options, seed=terms.seed)
+        rest = terms.parameters, terms.episodes, False, teams
+        return [
+            EvaluationJob(options, self.behavior, models, *rest, (terms.opponents or unplayed[-1]) if teams else None)
+            for models in unplayed
+        ]
+
+    def _judge(self, result: EvaluationResult | None, job: EvaluationJob) -> None:
+        statistic = self.job.objective.statistic
+        if result is None or self.dismissed or (self.run.stopping.is_set() and not self.run.fleet.by_hand):
+            return
+        if statistic and statistic not in result.statistics:
+            raise PacelineError(f"The game did not report the objective '{statistic}' while the trial's model played.")
+        self._send(
+            result.statistics[statistic] if statistic else fmean(result.results if job.teams else result.returns)
+        )
+
+    def _send(self, value: float) -> None:
+        self.sent += 1
+        self.link.send(float(value))
+
+    def _summary_freq(self) -> int:
+        return self.job.settings.for_behavior(str(self.behavior)).summary_freq
+
+    def _fail(self, message: str) -> None:
+        self.error = self.error or message
+        self.run.stopping.set()
+
+
+def main() -> None:
+    trials: queue.SimpleQueue[TrialRun | None] = queue.SimpleQueue()
+    latest: TrialRun | None = None
+
+    def on_message(message: TrialJob | str | None) -> None:
+        nonlocal latest
+        if message is None:  # the study was killed. Workers and players end with their pipes
+            os._exit(1)
+        if isinstance(message, TrialJob):
+            latest = TrialRun(message, link)
+            trials.put(latest)
+        elif latest:
+            latest.dismiss()
+        if message == LEAVE:
+            trials.put(None)
+
+    link = Link(*own_pipes(), on_message)
+    for name in LOGGERS:  # each trial has its own log file
+        logging.getLogger(name).addHandler(logging.NullHandler())
+        logging.getLogger(name).setLevel(logging.INFO)
+    with loading_torch(owns_process=True):
+        import paceline.run.loop  # noqa: F401
+    forwarder = LogForwarder(link.send)
+    with closing(KeptGames()) as games:
+        while trial := trials.get():
+            if trial.job.settings.env_settings.env_path is None:  # the user must hear when to press Play
+                logging.getLogger("paceline_envs").addHandler(forwarder)
+            link.send(trial.train(games))
+    os._exit(0)
