@@ -1,7 +1,7 @@
 """What `tune`, `clone`, `shrink` and `levels` achieve. Every score is from a seed that the command never saw.
 
 python -m benchmarks.shipping FOLDER tune --tasks ball rays
-python -m benchmarks.shipping FOLDER clone shrink levels
+python -m benchmarks.shipping FOLDER clone shrink levels --tasks ball hallway
 """
 
 import argparse
@@ -23,7 +23,8 @@ from paceline_envs.options import EnvOptions
 # The steps for which each teacher trains with the recipe, and the episodes that are recorded of it.
 TEACHERS = {"ball": (50_000, 10), "rays": (50_000, 400), "hallway": (10_000, 400), "picker": (30_000, 400)}
 TEACHERS |= {"camera": (40_000, 800), "squad": (10_000, 400), "ball-sac": (20_000, 10), "duel": (60_000, 400)}
-TRIAL_STEPS = {"ball": 40_000, "rays": 50_000, "squad": 20_000, "CartPole": 40_000}
+TRIAL_STEPS = {"ball": 40_000, "rays": 50_000}
+SLOW_TASKS = ("picker", "camera")  # their clones are not trained on
 FRESH_SEEDS, PLAY_SEED, LOOKS = range(500, 505), 12345, 10
 
 
@@ -61,7 +62,7 @@ def clone(task: str, folder: Path) -> list[Any]:
     keys = place(folder) | {"env_settings.seed": 0}
     found = paceline.clone(demo, f"{task}-clone", config=config, force=True, overrides=keys)[name]
     row = [found["steps"], played(run, task), played(found["model"], task)]
-    for recipe in None, "efficient":
+    for recipe in () if task in SLOW_TASKS else (None, "efficient"):
         steps, (_, episodes) = TEACHERS[task][0], TEACHERS[task]
         config["behaviors"][name] |= {"recipe": recipe, "checkpoint_interval": steps // LOOKS, "keep_checkpoints": 0}
         config["behaviors"][name]["summary_freq"] = steps
@@ -113,10 +114,9 @@ def steps_to_mark(config: Any, task: str, seed: int) -> int:
     return max(scored) if max(scored.values()) >= mark else 500_000
 
 
-def tune(task: str, folder: Path, keep: str | None = None) -> list[Any]:
+def tune(task: str, folder: Path) -> list[Any]:
     config = {"default_settings": {"trainer_type": TASKS[task].algorithm}, "env_settings": baseline(TASKS[task])[1]}
-    config |= {"tuning": {"keep": [keep]}} if keep else {}
-    name, keys = f"{task}-study" + f"-without-{keep}" * bool(keep), place(folder) | {"env_settings.seed": 0}
+    name, keys = f"{task}-study", place(folder) | {"env_settings.seed": 0}
     is_begun = (folder / name / "study.json").exists()
     found = paceline.tune(config, name, trials=20, steps=TRIAL_STEPS[task], jobs=1, resume=is_begun, overrides=keys)
     own, best = ([steps_to_mark(each, task, seed) for seed in FRESH_SEEDS] for each in (config, found["config"]))
@@ -130,13 +130,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="keeps the teachers and studies, which are not repeated")
     parser.add_argument("jobs", nargs="+", choices=jobs)
-    parser.add_argument("--tasks", nargs="+", default=["ball", "rays", "hallway", "picker", "squad", "ball-sac"])
-    parser.add_argument("--keep", help="for tune, a key to leave out of the search, such as recipe")
+    parser.add_argument("--tasks", nargs="+", required=True, help="from TEACHERS, or for tune from TRIAL_STEPS")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     for job in arguments.jobs:
         for task in arguments.tasks:
-            row = jobs[job](task, arguments.folder, *[arguments.keep] * (job == "tune"))
+            row = jobs[job](task, arguments.folder)
             cells = (f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in row)
             print(f"| {job} | {task} | {' | '.join(cells)} |", flush=True)
 

@@ -233,3 +233,15 @@ if "ray.relay" in " ".join(sys.orig_argv):
     models, held = zip(*re.findall(r"stored (\S+) holding (\d+)", output))
     assert len(set(models)) == len(models) >= 12
     assert 1 <= max(map(int, held)) <= 4
+
+
+@pytest.mark.slow
+def test_a_study_plays_its_trials_on_the_cluster(cluster, tmp_path, monkeypatch):
+    pytest.importorskip("optuna")
+    monkeypatch.setattr("support.trainer.LEARN", [sys.executable, "-m", "paceline", "tune"])
+    cluster.add(2)
+    config = ball() | {"tuning": {"built_in": False, "search": {"environment_parameters.gravity": [5, 9]}}}
+    flags = "--run-id", "s", "--env", "builtin:ball", "--steps", 1000, "--trials", 2, "--checks", 2, "--jobs", 2
+    output = train(tmp_path, config, *flags, "--episodes", 4, *cluster.flags, env=cluster.variables)
+    assert "The leaders on 2 fresh seeds" in output and "failed" not in output
+    assert yaml.safe_load((tmp_path / "results/s/trial-1/configuration.yaml").read_bytes())["env_settings"]["ray"]

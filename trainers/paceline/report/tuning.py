@@ -37,7 +37,7 @@ def _leaders(found: Plain) -> ComparisonSection:
 
 def _why_no_winner(found: Plain) -> str:
     if not any(each["trial"] and each["score"] is not None for each in found["trials"]):
-        return "No trial but the first is complete. Add --resume to carry on, with more --trials if need be."
+        return "Too few trials are complete. Add --resume to carry on, with more --trials if need be."
     return "The leaders have not all been checked on a fresh seed. Add --resume to carry on."
 
 
@@ -58,13 +58,13 @@ def _keys(found: Plain, bar: str) -> ComparisonSection:
     table = [["", "mattered", "yours", "winner", "in the best trials"]]
     for each in found["keys"]:
         share = each["importance"]
-        mattered = "" if share is None else f"{share:4.0%} {bar * round(20 * share)}"
+        mattered = f"{share:.0%} {bar * round(20 * share)}" if share else ""
         winner = "" if found["winner"] is None else _value(found["changes"].get(each["key"], each["own"]))
         table.append(
             [each["label"], mattered, _value(each["own"]), winner, ", ".join(map(_value, each["best_trials"]))]
         )
     is_known = any(each["importance"] is not None for each in found["keys"])
-    note = "A key mattered if the best trials agree on it. From few trials this is a rough guide."
+    note = "A share is how much of the trials' order the key explains. A blank means that luck could explain it."
     return ComparisonSection(
         "Which settings mattered", [note if is_known else "It takes more trials to tell."], [table]
     )

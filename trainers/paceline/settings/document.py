@@ -48,7 +48,9 @@ def read_value(text: str, place: Place, problems: Problems) -> Any:
 
 def as_text(document: Any, one_line: bool = False) -> str:
     """YAML that reads back as `document`, whose scalars may be as typed."""
-    text = yaml.dump(document, Dumper=_AsTyped, sort_keys=False, allow_unicode=True, default_flow_style=one_line)
+    text = yaml.dump(
+        document, None, _AsTyped, sort_keys=False, allow_unicode=True, default_flow_style=one_line, width=10_000
+    )
     return text.removesuffix("...\n").strip() if one_line else text
 
 

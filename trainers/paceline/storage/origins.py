@@ -27,6 +27,11 @@ class Origin(NamedTuple):
 
 def find_origin(start: Start, folder: RunFolder, behavior: str, init_path: str | None) -> Origin | None:
     if start.resume and (origin := own_origin(folder.behavior_folder(behavior), start.chosen)):
+        if origin.state.get("leash") and origin.state["algorithm"].keys() == {"actor"}:
+            raise PacelineError(
+                f"{folder.path} was made by clone or shrink, so it has no training to resume. Start a new run from it "
+                "with --initialize-from."
+            )
         return origin
     if init_path:
         path = start.init_file(behavior, init_path)

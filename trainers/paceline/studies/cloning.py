@@ -98,6 +98,8 @@ def _prepare(
     if name not in run.behaviors and not run.default_settings:
         run.behaviors[name] = _fitting_settings(spec)
     settings = run.for_behavior(name)
+    if settings.trainer_type == "sac":
+        logger.warning("If you will train %s on, prefer ppo. SAC can lose a clone's skill after its first steps.", name)
     warn_of_unknown_package(name, spec, "recording")
     actor = Actor(spec, settings.network_settings, algorithm_class(settings.trainer_type).squashed)
     for block in zip(*(column.split(BLOCK_ROWS) for column in examples.observations)):

@@ -1,16 +1,17 @@
-"""What Optuna is asked: which settings to try next, which trial is hopeless, and which keys mattered.
+"""Which settings to try next, which trial is hopeless, and which keys mattered.
 
-Each question builds its study afresh from the record, so the record is all that has to survive a kill.
+Each question builds Optuna's study afresh from the record, so the record is all that has to survive a kill.
 """
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
+from paceline.studies.tuning.importance import explained_shares
 from paceline.studies.tuning.record import Trial, score
 from paceline.studies.tuning.space import Changes, SearchSpace
 from paceline_envs.errors import PacelineError
@@ -60,20 +61,19 @@ class Advisor:
         return sorted(ended, key=lambda each: (each.state == "hopeless", -len(each.values), -self.sign * each.score))
 
     def importances(self, trials: Sequence[Trial]) -> dict[str, float]:
-        """How sharply the best trials' values stand out from the rest's. They add up to 1. Empty with too few."""
-        ranked = self.ranked(trials)
-        if len(ranked) < LEAST_FOR_IMPORTANCE:
+        """The share of the trials' order that each key explains. Empty with too few trials."""
+        rows = [each for each in map(self._parameters, self.ranked(trials)) if each.keys() == self.distributions.keys()]
+        if len(rows) < LEAST_FOR_IMPORTANCE:
             return {}
-        parameters = [self._parameters(each) for each in ranked]
-        whole = [
-            optuna.trial.create_trial(params=each, distributions=self.distributions, value=-rank)
-            for rank, each in enumerate(parameters)
-            if each.keys() == self.distributions.keys()
-        ]
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-            evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3)
-        return optuna.importance.get_param_importances(_study(whole), evaluator=evaluator)
+        columns = {}
+        for key, each in self.space.ranges.items():
+            values = np.array([row[key] for row in rows], float)[:, None]
+            if each.choices:
+                columns[key] = (values == np.unique(values)).astype(float)
+            else:  # a curve, since the best value may lie in the middle
+                values = np.log(values) if each.log else values
+                columns[key] = ((values - values.mean()) / (values.std() or 1)) ** [1, 2]
+        return explained_shares(np.arange(len(rows), dtype=float), columns)
 
     def _distribution(self, key: str) -> BaseDistribution:
         each, ends = self.space.ranges[key], self.space.ends(key)

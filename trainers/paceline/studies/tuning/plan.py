@@ -84,6 +84,7 @@ class StudyPlan:
         self.by_play = bool(self.block.self_play) or lessons or self.space.changes_the_game
         self.rungs = PLAYS if self.by_play else SUMMARIES
         check_game(self.settings)
+        self._check_parameters()
         self._check_start()
 
     @property
@@ -176,6 +177,14 @@ class StudyPlan:
         if env.base_port + jobs * players > 2**16:
             raise PacelineError(f"With {jobs} trials at once, the last port would be above 65535. Lower --base-port.")
         return jobs
+
+    def _check_parameters(self) -> None:
+        """A build starts afresh for each trial, but the Editor keeps the last value that it was sent."""
+        own = self.settings.environment_parameters
+        for key in self.space.ranges if self.settings.env_settings.env_path is None else ():
+            section, _, name = key.partition(".")
+            if section == "environment_parameters" and not any(f"{name}.".startswith(f"{each}.") for each in own):
+                raise PacelineError(f"Every trial is judged with the config's own {key}, so give it a value there.")
 
     def _check_start(self) -> None:
         settings = self.space.settings({})

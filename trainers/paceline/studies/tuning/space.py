@@ -12,7 +12,6 @@ import attrs
 from paceline.settings import BehaviorSettings, RunSettings
 from paceline.settings.assignments import split_key, value_at
 from paceline.settings.fields import keys_of
-from paceline.settings.names import nearest
 from paceline.settings.problems import SEARCHED, Block, Place, located
 from paceline.settings.reader import read_settings
 from paceline.settings.tuning import RangeSettings, TuningSettings
@@ -60,7 +59,7 @@ def without_warnings() -> Iterator[None]:
 
 
 class SearchSpace:
-    """Making one checks every end of every range. `behavior` is None where the config lists none."""
+    """Making one checks every end of the user's ranges. `behavior` is None where the config lists none."""
 
     def __init__(self, document: Block, behavior: str | None) -> None:
         self.document, self.behavior = document, behavior
@@ -68,11 +67,13 @@ class SearchSpace:
         own = self.settings({})
         tuning, self.plain = own.tuning or TuningSettings(), own.as_dict()
         self.plain["default_settings"] = self.plain["default_settings"] or BehaviorSettings().as_dict()
-        self.ranges = self._built_in(own, tuning) | {self._whole(key): each for key, each in tuning.search.items()}
+        named = {self._whole(key): each for key, each in tuning.search.items()}
+        self.ranges = self._built_in(own, tuning) | named
         if not self.ranges:
             raise PacelineError("There is nothing to search. Name some keys and their ranges under tuning.search.")
-        self.integers = {key for key in self.ranges if self._check(key)}
         self.own = {key: self._own_value(key) for key in self.ranges}
+        examples = self.own | {key: self._checked_example(key) for key in named}
+        self.integers = {key for key, value in examples.items() if type(value) is int}
 
     @property
     def changes_the_game(self) -> bool:
@@ -128,8 +129,8 @@ class SearchSpace:
         usual = dict(BUILT_IN.get(block.trainer_type, {}))
         for name in tuning.keep or ():
             if not any(f".{self.prefix}{key}".endswith(f".{name}") for key in usual):
-                hint = f" The nearest is {nearest(name, usual)}." if usual else ""
-                raise PacelineError(f"tuning.keep: the built-in search does not have the key {name}.{hint}")
+                listed = ", ".join(key.rpartition(".")[2] for key in usual) or "none for this trainer_type"
+                raise PacelineError(f"tuning.keep: the built-in search does not have the key {name}. It has: {listed}.")
         kept = [f".{name}" for name in tuning.keep or ()]
         kept += [".normalize", ".hidden_units"] * bool(block.init_path or own.checkpoint_settings.initialize_from)
         kept += [".gamma"] * ("extrinsic" not in block.reward_signals)
@@ -146,8 +147,8 @@ class SearchSpace:
             ranges[self.prefix + key] = each
         return ranges
 
-    def _check(self, key: str) -> bool:
-        """Returns whether it takes whole numbers. A value may be sound only beside another key's, as batch_size is."""
+    def _checked_example(self, key: str) -> Any:
+        """One of its values, as it is read. A value may be sound only beside another key's, as batch_size is."""
         draws = random.Random(0)
         for end in self.ends(key):
             others = ({other: draws.choice(self.ends(other)) for other in self.ranges} for _ in range(PROBES))
@@ -155,7 +156,7 @@ class SearchSpace:
             if (sound := next((each for each in tries if not self.refusal(each)), None)) is None:
                 raise self.refusal({key: end}) or AssertionError(key)
         plain = self.settings(sound or {}).as_dict()
-        return type(value_at(plain, split_key(plain, key))) is int
+        return value_at(plain, split_key(plain, key))
 
     def _own_value(self, key: str) -> Any:
         if not key.startswith("environment_parameters."):
