@@ -81,10 +81,8 @@ class Imitation:
     def fit(self, examples: Examples, most_steps: int, on_progress: Callable[[float], bool | None]) -> HeldBack:
         """Leaves the actor as it was at its lowest error. `on_progress` ends it early by returning true."""
         self.backend.activate()
-        sequences, episodes = (
-            EpisodeSequences.cut(examples.lengths, self.sequence_length),
-            held_back_episodes(examples.lengths),
-        )
+        sequences = EpisodeSequences.cut(examples.lengths, self.sequence_length)
+        episodes = held_back_episodes(examples.lengths)
         is_held = torch.isin(sequences.episodes, torch.tensor(episodes))
         taught, held = (rows[rows != PADDING] for rows in (sequences.rows[~is_held], sequences.rows[is_held]))
         bounds, constant = examples.targets[:, : self.actions.continuous].trunc(), examples.targets[taught].mean(0)

@@ -24,10 +24,8 @@ def divergence(old: ActionDistribution, new: ActionDistribution) -> float:
     branches = zip(old.probabilities, old.log_probabilities, new.log_probabilities)
     parts = [(chances * (before - after)).sum(1).mean() for chances, before, after in branches]
     if old.gaussian and new.gaussian:
-        ratio, shift = (
-            old.gaussian.sigma / new.gaussian.sigma,
-            (old.gaussian.mean - new.gaussian.mean) / new.gaussian.sigma,
-        )
+        ratio = old.gaussian.sigma / new.gaussian.sigma
+        shift = (old.gaussian.mean - new.gaussian.mean) / new.gaussian.sigma
         parts.append(((ratio**2 + shift**2 - 1) / 2 - ratio.log()).sum(1).mean())
     return float(sum(parts))
 

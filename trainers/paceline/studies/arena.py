@@ -29,6 +29,10 @@ WIN_RATE = "win rate"
 CHECK_TIMES, MOST_CHECKS = 2, 4  # a check plays this many times the usual episodes, and is repeated while in doubt
 
 
+def part_of(on_progress: Callable[[float], None], number: int, parts: int) -> Callable[[float], None]:
+    return lambda share: on_progress((number + share) / parts)
+
+
 class Subject:
     """The run that is studied. Making this reads it and starts nothing."""
 
@@ -99,22 +103,23 @@ class Arena:
         self.objective = ObjectiveSettings() if self.teams else chosen
         self.sides: Sequence[int | None] = [*self.teams] or [None]
         self.measure = WIN_RATE if self.teams else self.objective.statistic or RETURN
+        self.scale = self._measure_scale()
 
     def policy(self, model: bytes) -> Policy:
         return Policy(model, self.settings.deterministic, next(self.seeds))
 
-    def scale(self, on_progress: Callable[[float], None]) -> Scale:
+    def _measure_scale(self) -> Scale:
         """Everything else is measured against these two, so they get more episodes."""
-        floor = self.score(
-            unity_model(self.saved.actor, handicap=RANDOM_PLAY), CHECK_TIMES, lambda share: on_progress(share / 2)
-        )
-        top = self.score(self.models[self.behavior], 2 * CHECK_TIMES, lambda share: on_progress((1 + share) / 2))
+        logger.info("Scoring %s, and random play.", self.behavior)
+        floor = self.score(unity_model(self.saved.actor, handicap=RANDOM_PLAY), CHECK_TIMES)
+        top = self.score(self.models[self.behavior], 2 * CHECK_TIMES)
         if len(self.teams) == 2:  # against itself, from both sides
             top = top._replace(mean=0.5, variance=0.0)
         if self.verdict(top, floor) != "better":
             raise PacelineError(
                 f"{self.behavior} is not clearly better than random play: its {self.measure} is {top.mean:.4g}, and "
-                f"random play's {floor.mean:.4g}. Train it further, or play more --episodes."
+                f"random play's {floor.mean:.4g}. Train it further, play more --episodes, or choose "
+                "another --behavior."
             )
         return Scale(floor, top)
 
@@ -129,11 +134,7 @@ class Arena:
         sides, estimates = self.sides, []
         episodes = max(2, -(-times * self.settings.episodes // len(sides)))
         for number, team in enumerate(sides):
-
-            def advance(share: float, number: int = number) -> None:
-                on_progress((number + share) / len(sides))
-
-            entrants = self._entrants(model, team, episodes)
+            entrants, advance = self._entrants(model, team, episodes), part_of(on_progress, number, len(sides))
             scores, statistics = play_entrants(self.env, entrants, self.settings.step_limit, on_progress=advance)
             if self.teams:
                 estimates.append(Estimate.of(outcomes(*scores[:2])))

@@ -15,7 +15,7 @@ from paceline.networks.actor import Actor
 from paceline.storage.actors import saved_actors
 from paceline.storage.archive import UnreadableCheckpoint
 from paceline.storage.folder import BEST, file_name, numbered_files
-from paceline.studies.arena import CHECK_TIMES, MOST_CHECKS, Arena, Subject
+from paceline.studies.arena import CHECK_TIMES, MOST_CHECKS, Arena, Subject, part_of
 from paceline.studies.exporting import check_package, write_models
 from paceline_envs.errors import PacelineError
 
@@ -94,11 +94,7 @@ def make_levels(
     models: dict[Path, bytes] = {}
     with subject.arenas() as arenas:
         for number, arena in enumerate(arenas):
-
-            def advance(share: float, number: int = number) -> None:
-                on_progress((number + share) / len(arenas))
-
-            grading = Grading(arena, wanted, advance)
+            grading = Grading(arena, wanted, part_of(on_progress, number, len(arenas)))
             levels, verdicts = grading.proven(grading.choose(whole_run=not subject.named.checkpoint()))
             package = wanted.package or arena.spec.package
             models |= {path: level.model(package) for path, level in zip(paths[arena.behavior], levels)}
@@ -117,9 +113,8 @@ def chance_for(target: float, shares: Mapping[float, float]) -> float:
 class Grading:
     def __init__(self, arena: Arena, wanted: LevelSettings, on_progress: Callable[[float], None]) -> None:
         self.arena, self.wanted, self.on_progress = arena, wanted, on_progress
-        self.plays, self.expected_plays = 0.0, 4.0 + 7 * len(wanted.names)
-        self.scale = arena.scale(lambda share: on_progress(4 * share / self.expected_plays))
-        self.plays, self.targets = 4.0, sorted(wanted.targets or ())
+        self.scale, self.targets = arena.scale, sorted(wanted.targets or ())
+        self.plays, self.expected_plays = 0, (MOST_TRIES + CHECK_TIMES) * len(wanted.names)  # for the progress bar
 
     def choose(self, whole_run: bool) -> list[Candidate]:
         saved, earlier = self.arena.saved, list(self._earlier()) if whole_run else []

@@ -28,7 +28,7 @@ from paceline.settings import CheckpointSettings, InheritedShape, NetworkSetting
 from paceline.settings.behavior import fitting_encoder
 from paceline.settings.reader import read_settings
 from paceline.storage.files import write_output
-from paceline.studies.arena import CHECK_TIMES, MOST_CHECKS, Arena, Scale, Subject
+from paceline.studies.arena import CHECK_TIMES, MOST_CHECKS, Arena, Subject, part_of
 from paceline.studies.taught_runs import TaughtRun
 from paceline.studies.visits import Visits, affordable_steps
 from paceline_envs.errors import EnvStopped, PacelineError
@@ -65,11 +65,7 @@ def shrink(
         try:
             with subject.arenas() as arenas:
                 for number, arena in enumerate(arenas):
-
-                    def advance(share: float, number: int = number) -> None:
-                        on_progress((number + share) / len(arenas))
-
-                    searches.append(SizeSearch(arena, run.settings, keep, advance))
+                    searches.append(SizeSearch(arena, run.settings, keep, part_of(on_progress, number, len(arenas))))
                     searches[-1].run()
         except (KeyboardInterrupt, EnvStopped):
             if not any(search.smallest for search in searches):
@@ -127,7 +123,7 @@ class SizeSearch:
         self.network = self.settings.network_settings
         self.networks = smaller_networks(self.teacher, self.network)
         self.pupils: list[Pupil] = []
-        self.scale: Scale = arena.scale(self._advance(0.0, 0.0))
+        self.scale = arena.scale
 
     @property
     def smallest(self) -> Pupil | None:
@@ -151,9 +147,9 @@ class SizeSearch:
         set_deviations(actor, deviations)
         settings = attrs.evolve(self.settings, network_settings=network)
         imitation = Imitation(actor, network, Backend.choose(self.run_settings.torch_settings, spec, settings, 0))
-        examples = shown
+        examples, advance = shown, part_of(self.on_progress, len(self.pupils), len(self.networks).bit_length())
         for done in range(1, 2 * ROUNDS + 1):
-            imitation.fit(examples, GRADIENT_STEPS, self._advance((done - 1) / (2 * ROUNDS), 1 / (2 * ROUNDS)))
+            imitation.fit(examples, GRADIENT_STEPS, part_of(advance, done - 1, 2 * ROUNDS))
             actor = copy_to_cpu(imitation.actor)
             if done % ROUNDS == 0:
                 score = self._score(unity_model(actor))
@@ -185,11 +181,6 @@ class SizeSearch:
             self.teacher, examples, EpisodeSequences.cut(examples.lengths, memory.sequence_length if memory else None)
         )
         return examples._replace(targets=taught.actions.clamp(-1, 1)), taught.deviations.log().mean(0).exp()
-
-    def _advance(self, start: float, span: float) -> Callable[[float], None]:
-        """For a part of the current pupil's time."""
-        most = max(1, len(self.networks).bit_length())
-        return lambda share: self.on_progress((len(self.pupils) + start + span * share) / most)
 
     def summary(self, models: dict[str, Path]) -> dict[str, Any]:
         def row(pupil: Pupil) -> dict[str, Any]:

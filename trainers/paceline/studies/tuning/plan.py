@@ -25,6 +25,7 @@ from paceline.studies.tuning.trial_process import PLAYS, SUMMARIES, PlayTerms, T
 from paceline_envs.errors import PacelineError
 
 DEFAULT_TRIALS = 20
+LEAST = {"trials": 2, "steps": SUMMARIES, "jobs": 1, "checks": 2, "episodes": 2, "budget": 1}
 CHECK_SEEDS, PLAY_SEED = 1_000_000, 2_000_000  # added to the study's seed, far beyond any trial's
 # What a result depends on. A resumed study may change the rest, such as its ports or its cluster.
 COMPARED = (
@@ -56,14 +57,7 @@ class StudySettings(NamedTuple):
 
 class StudyPlan:
     def __init__(self, config: Any, overrides: Mapping[str, Any] | None, wanted: StudySettings) -> None:
-        for name, least in {
-            "trials": 2,
-            "steps": SUMMARIES,
-            "jobs": 1,
-            "checks": 2,
-            "episodes": 2,
-            "budget": 1,
-        }.items():
+        for name, least in LEAST.items():
             if (value := getattr(wanted, name)) is not None and value < least:
                 raise PacelineError(f"--{name} must be at least {least}, and not {value:g}.")
         flags = fresh_start(overrides, wanted.run_id)
@@ -73,7 +67,7 @@ class StudyPlan:
         behavior = self._behavior(wanted.behavior or (earlier.behavior if earlier else None))
         self.document: Block = read_config(config, flags)
         if behavior and behavior not in self.settings.behaviors:
-            self.document = located({"behaviors": {behavior: {}}}, Place()).over(self.document)
+            self.document = located({"behaviors": {behavior: {}}, "default_settings": {}}, Place()).over(self.document)
         self.space = SearchSpace(self.document, behavior)
         self.block = self.space.block(self.space.settings({}))
         self.objective = self.block.objective or ObjectiveSettings()
@@ -96,15 +90,13 @@ class StudyPlan:
         settings, players = self.space.settings(trial.changes), worker_count(self.settings)
         flags, env, block = settings.checkpoint_settings, settings.env_settings, self.space.block(settings)
         flags.run_id, flags.force = f"{flags.run_id}/{trial.name}", True
-        env.seed = self.record.seed + players * (CHECK_SEEDS // players + trial.check if trial.check else trial.number)
+        env.seed = self.record.seed + (CHECK_SEEDS + players * trial.check if trial.check else players * trial.number)
         env.base_port += slot * players * bool(env.base_port)
         block.summary_freq, block.objective = self.record.steps // SUMMARIES, attrs.evolve(self.objective, target=None)
         for each in filter(None, [settings.default_settings, *settings.behaviors.values()]):
             each.evaluation, each.keep_checkpoints = None, 1
-        if self.jobs > 1:
-            settings.torch_settings.threads = settings.torch_settings.threads or max(
-                1, available_cores() // self.jobs - 1
-            )
+        if self.jobs > 1 and not settings.torch_settings.threads:
+            settings.torch_settings.threads = max(1, available_cores() // self.jobs - 1)
         return TrialJob(settings, self.record.behavior, self.objective, self._terms(trial) if self.by_play else None)
 
     def _terms(self, trial: Trial) -> PlayTerms:
@@ -131,13 +123,10 @@ class StudyPlan:
         return chosen or next(iter(listed), None)
 
     def _record(self, earlier: StudyRecord | None, behavior: str | None) -> StudyRecord:
-        steps, seed = (
-            self.wanted.steps or (earlier.steps if earlier else self.block.max_steps),
-            self.settings.env_settings.seed,
-        )
+        steps = self.wanted.steps or (earlier.steps if earlier else self.block.max_steps)
         if not SUMMARIES <= steps <= self.block.max_steps:
             raise PacelineError(f"A trial of {steps} steps needs a max_steps of at least {max(steps, SUMMARIES)}.")
-        plain, trials = self.settings.as_dict(), self.wanted.trials
+        plain, trials, seed = self.settings.as_dict(), self.wanted.trials, self.settings.env_settings.seed
         if earlier is None:
             seed = random.SystemRandom().randrange(10_000) if seed == -1 else seed % 2**30
             return StudyRecord(plain, behavior, steps, seed, trials or DEFAULT_TRIALS)

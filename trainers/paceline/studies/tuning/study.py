@@ -43,6 +43,8 @@ class Study:
             with closing(self.slots):
                 self._work(self._next_trial)
                 self._work(self._next_check)
+            if time.monotonic() - self.began >= self.budget:
+                logger.info("The time budget is spent. --resume carries on.")
             found = findings(plan, self.advisor) | {"interrupted": self.stopping.is_set()}
             return write_findings(plan, found) if self.is_playing or plan.wanted.resume else found
 
@@ -74,10 +76,8 @@ class Study:
 
     def _next_check(self) -> Trial | None:
         """Seed by seed, so that a study that runs out of time has checked them all alike."""
-        known, chosen = (
-            {(each.number, each.check): each for each in self.record.checks},
-            leaders(self.record, self.advisor),
-        )
+        known = {(each.number, each.check): each for each in self.record.checks}
+        chosen = leaders(self.record, self.advisor)
         for check in range(1, self.plan.wanted.checks + 1) if len(chosen) > 1 else ():
             for leader in chosen:
                 if (trial := known.get((leader.number, check))) is None:
@@ -121,7 +121,7 @@ class Study:
         """Raises if the other trials would fail too. Those that it then blames are run again on resuming."""
         self.failures.append(trial)
         is_needed = trial is self.record.trials[0] and (self.plan.block.self_play or not trial.values)
-        is_refused = end.state == "refused" or is_needed or not (self.is_playing or self.plan.wanted.resume)
+        is_refused = end.state == "refused" or is_needed
         if is_refused or len(self.failures) >= FAILURES_IN_A_ROW:
             for each in self.failures[-1:] if is_refused else self.failures:
                 each.state, each.values, each.error = "waiting", [], None
