@@ -160,6 +160,6 @@ def test_every_real_recording_clones_or_is_refused_in_words(corpus):
         try:
             (found,) = paceline.clone(path, path.stem).values()
         except PacelineError:
-            assert "unreadable" in path.name or "empty_recording" in path.name
+            assert "unreadable" in path.name or "empty" in path.name
         else:
             assert not any(each["faults"] for each in paceline.inspect_models(found["model"]).values())

@@ -73,11 +73,12 @@ def test_the_built_in_search_starts_from_the_config_and_gives_only_sound_ones(ki
     network = {"hidden_units": [24, 8], "memory": {"sequence_length": 200}}
     settings = block({"batch_size": 200, "buffer_size": 300}, network, trainer_type=kind)
     space, trials = plan(config(settings=settings, tuning={"keep": "gamma"})).space, []
-    advisor = Advisor(space, 1, 20, seed=0)
+    advisor = Advisor(space, 1, 20, 1200, seed=0)
     for number in range(9):
         trials.append(Trial(number, advisor.suggest(trials), state="complete", values=[float(number)] * 20))
     assert [each.changes for each in trials[:2]] == [{}, {"behaviors.Bot.recipe": "efficient"}]
     assert not any(space.refusal(each.changes) for each in trials) and len({str(each.changes) for each in trials}) == 9
+    assert all(space.updates_within(1200, each.changes) for each in trials)
     assert not any("gamma" in key for key in space.ranges) and any("tau" in key for key in space.ranges) == (
         kind == "sac"
     )
@@ -86,7 +87,7 @@ def test_the_built_in_search_starts_from_the_config_and_gives_only_sound_ones(ki
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_only_a_trial_far_behind_is_hopeless_and_not_at_once(sign):
-    advisor = Advisor(plan(config()).space, sign, 20, seed=0)
+    advisor = Advisor(plan(config()).space, sign, 20, 1200, seed=0)
     done = [Trial(number, {}, state="complete", values=[sign * float(number)] * 20) for number in range(3)]
 
     def is_hopeless(value, rungs, others=done):
@@ -107,7 +108,7 @@ def test_fresh_seeds_and_not_the_search_name_the_winner():
         return Trial(number, {RATE: number / 100} if number else {}, check, "complete", [value] * 20)
 
     study.record.trials = [trial(0, 1), trial(1, 9), trial(2, 5)]
-    advisor = Advisor(study.space, 1, 20, seed=0)
+    advisor = Advisor(study.space, 1, 20, 1200, seed=0)
     assert findings(study, advisor)["winner"] is None
     study.record.checks = [
         trial(number, mean + 0.01 * at, at) for at in (1, 2, 3) for number, mean in enumerate([1, 2, 4])

@@ -23,9 +23,9 @@ STATES = {"running": TrialState.RUNNING, "complete": TrialState.COMPLETE, "hopel
 
 
 class Advisor:
-    def __init__(self, space: SearchSpace, sign: int, rungs: int, seed: int) -> None:
+    def __init__(self, space: SearchSpace, sign: int, rungs: int, steps: int, seed: int) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self.space, self.sign, self.seed = space, sign, seed
+        self.space, self.sign, self.steps, self.seed = space, sign, steps, seed
         self.distributions = {key: self._distribution(key) for key in space.ranges}
         self.pruner = optuna.pruners.MedianPruner(LEAST_COMPLETE, n_warmup_steps=max(2, round(GRACE * rungs)))
 
@@ -40,12 +40,12 @@ class Advisor:
         for draw in range(MOST_DRAWS):
             seed = (self.seed + len(trials) * MOST_DRAWS + draw) % 2**32
             sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
-            # If its favourite draws are refused or have been tried, look elsewhere.
+            # If its favourite draws are refused, wasteful or tried already, look elsewhere.
             drawn = _study(known if draw < 10 else [], sampler).ask(self.distributions).params
             changes = {key: self._value(key, value) for key, value in drawn.items()}
             if not (refusal := self.space.refusal(changes)):
                 sound = changes
-                if changes not in tried:
+                if changes not in tried and self.space.updates_within(self.steps, changes):
                     break
         if sound is None:
             raise PacelineError(f"The ranges hardly ever give a sound config. Narrow them. The last gave: {refusal}")

@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from paceline.settings import BehaviorSettings, RunSettings
+from paceline.settings import BehaviorSettings, OnPolicyHyperparameters, RunSettings
 from paceline.settings.assignments import split_key, value_at
 from paceline.settings.fields import keys_of
 from paceline.settings.problems import SEARCHED, Block, Place, located
@@ -102,6 +102,11 @@ class SearchSpace:
         except PacelineError as error:
             return error
         return None
+
+    def updates_within(self, steps: int, changes: Changes) -> bool:
+        """Whether a trial of this length has an update by its middle. Otherwise its score is all luck."""
+        own = self.block(self.settings(changes)).hyperparameters
+        return not isinstance(own, OnPolicyHyperparameters) or 2 * own.buffer_size <= steps * own.updates_per_buffer
 
     def rounded(self, key: str, value: float) -> float:
         """To as many digits as a person would write."""

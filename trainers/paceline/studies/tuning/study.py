@@ -26,7 +26,7 @@ FAILURES_IN_A_ROW = 4  # after so many, the fault is hardly in the settings
 class Study:
     def __init__(self, plan: StudyPlan, on_progress: Callable[[float], None]) -> None:
         self.plan, self.record, self.on_progress = plan, plan.record, on_progress
-        self.advisor = Advisor(plan.space, plan.objective.sign, plan.rungs, self.record.seed)
+        self.advisor = Advisor(plan.space, plan.objective.sign, plan.rungs, self.record.steps, self.record.seed)
         self.slots, self.stopping = Slots(plan.jobs), threading.Event()
         self.began, self.budget = time.monotonic(), plan.wanted.budget or math.inf
         self.check_runs = (LEADERS + 1) * plan.wanted.checks
@@ -39,6 +39,8 @@ class Study:
             "Searching %d keys in %d trials of %s steps, %d at a time.",
             *(len(plan.space.ranges), self.record.wanted, f"{self.record.steps:,}", plan.jobs),
         )
+        if not plan.space.updates_within(self.record.steps, {}):
+            logger.warning("Your config's buffer_size is over half of a trial, so it will hardly learn. Raise --steps.")
         with plan.folder, stop_requests(owns_process=False) as self.stopping:
             with closing(self.slots):
                 self._work(self._next_trial)

@@ -3,6 +3,7 @@
 import logging
 import os
 import queue
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -55,8 +56,8 @@ class TrialRun:
 
     run: "TrainingRun"
 
-    def __init__(self, job: TrialJob, link: Link) -> None:
-        self.job, self.link, self.behavior = job, link, job.behavior
+    def __init__(self, job: TrialJob, post: Callable[[Any], None]) -> None:
+        self.job, self.post, self.behavior = job, post, job.behavior
         self.summaries = self.sent = 0
         self.last: float | None = None
         self.unplayed: list[dict[str, bytes]] = []
@@ -97,7 +98,7 @@ class TrialRun:
             run.stopping.set()
 
     def on_start(self, behavior: str, settings: object, step: int) -> None:
-        self.link.send(BEGUN)
+        self.post(BEGUN)
         if not self.job.behavior and self.behavior:
             self._fail(f"The game has the behaviours {self.behavior} and {behavior}. Choose one with --behavior.")
         self.behavior = self.behavior or behavior
@@ -162,7 +163,7 @@ class TrialRun:
 
     def _send(self, value: float) -> None:
         self.sent += 1
-        self.link.send(float(value))
+        self.post(float(value))
 
     def _summary_freq(self) -> int:
         return self.job.settings.for_behavior(str(self.behavior)).summary_freq
@@ -181,7 +182,7 @@ def main() -> None:
         if message is None:  # the study was killed. Workers and players end with their pipes
             os._exit(1)
         if isinstance(message, TrialJob):
-            latest = TrialRun(message, link)
+            latest = TrialRun(message, lambda answer: link.send(answer))  # the job can come before `link` is set
             trials.put(latest)
         elif latest:
             latest.dismiss()
