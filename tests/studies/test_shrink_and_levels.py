@@ -206,3 +206,24 @@ def test_the_editor_is_played_once(tmp_path):
         editor.play()
         found = paceline.make_levels("ball", tmp_path, levels=2, env=EnvOptions(port=port), episodes=12, step_limit=100)
     assert len(found["Ball"]["levels"]) == 2 and (tmp_path / "Ball-easy.onnx").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("game_name", "words", "settings"),
+    [
+        ("Simple", ["sensors=[image,goal]", "branches=1"], block(network={"hidden_units": 32})),
+        ("Memory", ["continuous=1"], block(network={"memory": {"memory_size": 32, "sequence_length": 8}})),
+    ],
+    ids=["camera", "memory"],
+)
+def test_a_camera_and_a_memory_shrink(monkeypatch, game_name, words, settings):
+    monkeypatch.setattr(shrinking, "GRADIENT_STEPS", 200)
+    env = EnvOptions(f"python:support.small_envs:{game_name}", (*words, "stride=0.3"))
+    config = {"default_settings": settings | {"max_steps": 5000}, "checkpoint_settings": {"run_id": game_name}}
+    paceline.train(config | {"env_settings": {"env_path": env.path, "env_args": env.args, "seed": 0}})
+    found = paceline.shrink(game_name, f"small-{game_name}", keep=0.9, env=env, episodes=40)["Small"]
+    assert found["chosen"]["size"] < 0.9 * found["teacher"]["size"]
+    assert (
+        evaluate(found["model"], PlaySettings(env))["Small"]["return"]["mean"] > 0.8 * found["teacher"]["score"]["mean"]
+    )
