@@ -69,11 +69,11 @@ def test_report_and_compare_judge_the_spread_between_seeds(desk, monkeypatch, ca
     assert rows[1]["against_first"]["difference"] == pytest.approx(
         sum(rows[1]["by_seed"]) / 2 - rows[0]["return"]["mean"]
     )
-    assert "good/seed-1 is a single run" in compare("idle", "good/seed-1")
+    assert "seed-1 is a single run" in compare("idle", "good/seed-1")
     # One lucky seed beats the idle runs by far over any number of episodes. It says little about its config.
     shutil.copytree("results/good/seed-1", "results/lucky/seed-1")
     shutil.copytree("results/idle/seed-2", "results/lucky/seed-2")
-    assert "lucky/seed-1 is better" in compare("idle/seed-1", "lucky/seed-1")
+    assert "seed-1 is better than idle" in compare("idle/seed-1", "lucky/seed-1")
     assert "too close to tell from this many seeds" in compare("idle", "lucky")
 
 

@@ -5,6 +5,7 @@ moves the policy no further than the steps since the last one allow. That works 
 """
 
 import copy
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,6 +13,7 @@ import torch
 
 from paceline.algorithms.base import Algorithm
 from paceline.algorithms.experience import Experience, take
+from paceline.algorithms.sac import SAC
 from paceline.networks.actor import Actor
 from paceline.networks.distributions import ActionDistribution
 
@@ -57,6 +59,8 @@ class Leash:
         if before:
             before.load_state_dict(actor.state_dict())
         yield
+        if before and isinstance(self.algorithm, SAC):  # its entropy weight would wind up against a held policy
+            self.algorithm.entropy.logs.data.clamp_(max=math.log(self.algorithm.hyperparameters.init_entcoef))
         if before and not all(map(torch.equal, before.parameters(), actor.parameters())):
             self._shorten(before, actor, experience, self.reach(step) - self.reach(self.moved_at))
             self.moved_at = step
