@@ -78,6 +78,7 @@ class Transfer:
             not isinstance(own, kinds)
             or saved.trainer_type not in ("ppo", "sac")
             or getattr(own, "shared_critic", False)
+            or saved.parts.keys() == {"actor"}
         ):
             return own
         values: dict[str, Any] = {

@@ -103,7 +103,7 @@ class Body(nn.Module):
         features = self.trunk.emit(graph, graph.concat(parts))
         if self.goal:
             goals = graph.concat([own[i] for i in self.goal_indices if i in own])
-            features = graph.swish(self.goal.emit(graph, features, goals))
+            features = self.trunk.emit_activation(graph, self.goal.emit(graph, features, goals))
         return self.memory.emit(graph, features, memory) if self.memory else (features, memory)
 
 

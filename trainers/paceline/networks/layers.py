@@ -78,10 +78,13 @@ class Stack(nn.Module):
             values = functional.silu(layer(values)) + shortcut(values) if shortcut else self.activate(layer(values))
         return values
 
+    def emit_activation(self, graph: Graph, values: str) -> str:
+        return graph.swish(graph.layer_norm(values, 1) if self.normed else values)
+
     def emit(self, graph: Graph, values: str) -> str:
-        assert not self.normed, "only critics norm their layers"
         for layer, shortcut in self.pairs():
-            outputs = graph.swish(graph.dense(values, layer.weight, layer.bias))
+            outputs = graph.dense(values, layer.weight, layer.bias)
+            outputs = graph.swish(outputs) if shortcut else self.emit_activation(graph, outputs)
             values = (
                 graph.add("Add", outputs, graph.dense(values, shortcut.weight, shortcut.bias)) if shortcut else outputs
             )

@@ -29,6 +29,7 @@ from paceline.rollout.watchdog import Watchdog
 from paceline_envs.env import Actions, Env, Steps
 from paceline_envs.errors import EnvStopped, PacelineError
 from paceline_envs.opening import open_env
+from paceline_envs.options import EnvOptions
 from paceline_envs.specs import BehaviorSpec
 
 logger = logging.getLogger(__name__)
@@ -59,9 +60,12 @@ class Worker:
     """Runs the same in a thread, a process or a Ray actor: `post` goes to the learner, and `deliver` comes from it."""
 
     def __init__(
-        self, worker_settings: WorkerSettings, post: Callable[[WorkerReport | WorkerWaiting | WorkerExit], None]
+        self,
+        worker_settings: WorkerSettings,
+        post: Callable[[WorkerReport | WorkerWaiting | WorkerExit], None],
+        opener: Callable[[EnvOptions], Env] = open_env,
     ) -> None:
-        self.worker_settings, self.post = worker_settings, post
+        self.worker_settings, self.post, self.opener = worker_settings, post, opener
         self.inbox: queue.SimpleQueue[WorkerCommand | None] = queue.SimpleQueue()
         self.dismissed = threading.Event()
         self.watchdog = Watchdog(worker_settings.options.timeout_wait, self._give_up)
@@ -87,7 +91,7 @@ class Worker:
             self.watchdog.start()
         try:
             with self.watchdog:
-                self.env: Env = open_env(self.worker_settings.options)
+                self.env: Env = self.opener(self.worker_settings.options)
             try:
                 self._play()
             finally:

@@ -11,6 +11,7 @@ import numpy as np
 
 from paceline.algorithms.base import Algorithm
 from paceline.algorithms.experience import Experience
+from paceline.algorithms.leash import Leash
 from paceline.export.models import acting_model
 from paceline.growth.settling import Settling, SettlingTasks
 from paceline.monitoring import tags
@@ -33,6 +34,7 @@ class Learner:
         self.recent_rewards: deque[float] = deque(maxlen=100)
         self.gauges: dict[str, float] = {}  # written with every summary
         self.settling = Settling(algorithm, SettlingTasks())
+        self.leash = Leash(algorithm)
         self.grouped = self.updated = self.met_target = self.initialized = False
         self.skipped = 0
         self._policy: PublishedPolicy | None = None
@@ -90,7 +92,8 @@ class Learner:
         return experience, episodes
 
     def _update(self, experience: Experience) -> None:
-        actor_changed = self.algorithm.learn(experience, self.step)
+        with self.leash.holding(experience, self.step):
+            actor_changed = self.algorithm.learn(experience, self.step)
         if not self.algorithm.times_auxiliary:
             self.algorithm.auxiliary.follow(experience, self.step, actor_changed)
         if actor_changed:
@@ -156,6 +159,7 @@ class Learner:
             "settings": self.settings.as_dict(),
             "inherited": attrs.asdict(self.settings.network_settings.inherited),
             "initialized": self.initialized,
+            "leash": self.leash.is_on,
             "settling": self.settling.state_dict(),
             "algorithm": self.algorithm.state_dict(),
         }

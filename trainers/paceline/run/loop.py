@@ -167,6 +167,8 @@ class TrainingRun:
         algorithm.stopping, algorithm.backend.helpers.playing = self.stopping, self.fleet.playing
         learner = self.learners[name] = Learner(name, algorithm, self.statistics, self.policy_versions, inference)
         learner.step, learner.settling.tasks, learner.initialized = built.step, built.settling, built.initialized
+        if built.origin and built.origin.state.get("leash"):
+            learner.leash.attach(built.step)
         resumed = built.origin is not None and built.origin.resumed
         if resumed:
             self.saver.resume(learner, built)
