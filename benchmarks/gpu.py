@@ -31,7 +31,6 @@ from paceline_envs.options import EnvOptions
 # Of the distance that training moved the weights. Adam magnifies the rounding of a gradient that is nearly zero.
 TOLERANCE = 0.05
 MARGIN = 1.25  # the chosen device may be this much slower than the other
-RACES = {"camera": 6_000, "walker": 104_000}
 
 
 def train(name: str, results: Path, steps: int, torch_settings: dict[str, Any]) -> dict[str, Any]:
@@ -86,14 +85,13 @@ def choice_is_right(workload: str, steps: int, gpu: dict[str, Any]) -> tuple[boo
     return rates[chosen] * MARGIN >= max(rates.values()), f"work {work:.1e} chooses {chosen}; {measured}"
 
 
-def race(upstream: str, device: str, repeats: int, share: float) -> bool:
-    trainers = [f"upstream={upstream}", f"cpu={sys.executable} -m paceline learn --torch-device cpu"]
-    trainers += [f"{device}={sys.executable} -m paceline learn --torch-device {device}"] * (device != "cpu")
-    commands = [
-        [sys.executable, ROOT / "benchmarks/race.py", name, *trainers, f"--steps={int(share * steps)}"]
-        for name, steps in RACES.items()
-    ]
-    return not any([subprocess.run([*command, f"--repeats={repeats}"]).returncode for command in commands])  # noqa: C419
+def race(upstream: str, pretend: bool) -> bool:
+    """ML-Agents finds the GPU by itself."""
+    devices = ["cpu"] if pretend else ["cpu", "cuda"]
+    ours = [f'{device}="{sys.executable}" -m paceline learn --torch-device {device}' for device in devices]
+    length = ["--steps=600"] if pretend else ["--short", "--repeats=3"]
+    command = [sys.executable, str(ROOT / "benchmarks" / "race.py"), "camera,walker", f"upstream={upstream}", *ours]
+    return not subprocess.run([*command, *length]).returncode
 
 
 def main() -> None:
@@ -130,7 +128,7 @@ def main() -> None:
             title = f"{name} replays as it runs eagerly, on {recorded['device']}"
             check(title, graph_agrees(name, Path(scratch, name), recorded))
     if options.upstream:
-        failures += not race(options.upstream, *(("cpu", 1, 0.25) if options.pretend else ("cuda", 3, 1)))
+        failures += not race(options.upstream, options.pretend)
     sys.exit(1 if failures else 0)
 
 

@@ -35,6 +35,18 @@ from paceline_envs.scenes.player import write_build
 ROOT = Path(__file__).resolve().parent.parent
 EPISODES_PER_AGENT = 20
 FULL_PRECISION = "--full-precision"  # not the trainer's own flag: it goes into the config
+SHORT = {
+    "ball": 62_000,
+    "rays": 40_000,
+    "duel": 15_000,
+    "hallway": 20_000,
+    "camera": 4_000,
+    "picker": 11_000,
+    "squad": 13_000,
+    "ball-sac": 15_000,
+    "rays-sac": 8_000,
+    "walker": 104_000,
+}
 COLUMNS = {
     "start_s": ("Start, s", ".1f"),
     "longest_wait_ms": ("Longest wait, ms", ",.0f"),
@@ -131,7 +143,7 @@ def scores(results: Path, scenes: str) -> list[float]:
 
 
 def race(workload: str, trainer: str, seed: int, options: argparse.Namespace, folder: Path) -> dict[str, Any]:
-    config, scenes = read_workload(workload, options.steps)
+    config, scenes = read_workload(workload, options.steps or (SHORT.get(workload) if options.short else None))
     folder.mkdir(parents=True)
     program, *flags = [sys.executable, str(ROOT / "benchmarks" / "idle.py")] if trainer == "idle" else words(trainer)
     if FULL_PRECISION in flags:
@@ -179,6 +191,7 @@ def main() -> None:
     add("workloads", help="names from config/, or .yaml files, separated by commas")
     add("trainers", nargs="+", help=f"idle, or [LABEL=]COMMAND, quoted with its own flags or {FULL_PRECISION}")
     add("--steps", type=int, help="instead of each workload's max_steps")
+    add("--short", action="store_true", help="end a shipped config after some five updates or more")
     add("--envs", type=int, default=1, help="players per run")
     add("--repeats", type=int, default=1, help="runs of each trainer, taken in turn")
     add("--seed", type=int, default=-1, help="of the first repeat; -1 lets the trainer draw one, as most users do")
