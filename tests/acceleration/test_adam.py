@@ -80,6 +80,14 @@ def test_a_loaded_optimiser_carries_on_exactly(step):
     assert torch.equal(layer.weight, twin.weight)
 
 
+def test_the_last_parameters_can_have_their_own_rate(step):
+    parameters = [nn.Parameter(torch.zeros(1)) for _ in range(3)]
+    optimizer = Adam(parameters, 0.1)
+    optimizer.last_rate = 2, 0.5
+    step(optimizer, [torch.ones(1)] * 3)  # Adam's first step is as long as its rate
+    assert [each.item() for each in parameters] == pytest.approx([-0.1, -0.5, -0.5], rel=1e-4)
+
+
 def test_state_of_another_shape_is_refused():
     with pytest.raises(ValueError, match="another shape"):
         Adam(nn.Linear(1, 3).parameters(), 0.1).load_state_dict(Adam(nn.Linear(1, 1).parameters(), 0.1).state_dict())

@@ -10,7 +10,9 @@ def returns_of(script):
     """With gamma 0.5, lambda 0.5, and a critic that values every row at 4."""
     poca = build("poca", hyperparameters={"lambd": 0.5}, reward_signals={"extrinsic": {"gamma": 0.5}})
     data = experience_of(poca, script)
-    returns = poca.lambda_returns(data, torch.full((len(data.rewards), 1), 4.0), data.is_step)
+    returns = poca.lambda_returns(
+        data, torch.full((len(data.rewards), 1), 4.0), data.is_step, poca.hyperparameters.lambd
+    )
     return returns[data.is_step].ravel().tolist()
 
 

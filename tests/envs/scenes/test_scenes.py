@@ -117,10 +117,21 @@ def test_only_a_corner_beats_a_good_keeper(spot, striker_gets):
     assert (keeper.rewards == -striker.rewards).all()
 
 
+def test_a_paddle_that_follows_the_bright_pixels_catches_every_ball():
+    def choose(steps):
+        frames = steps.observations[0][~steps.done, 0]
+        ball, paddle = ((frames == shade).any(1).argmax(1) + half for shade, half in [(255, 2), (180, 4)])
+        return idle_actions(steps)._replace(continuous=np.clip((ball - paddle)[:, None] / 6, -1, 1).astype(np.float32))
+
+    seen = requests(open_env(EnvOptions("builtin:catch")), 31, choose)
+    assert np.concatenate([steps.rewards[steps.done] for steps in seen]).tolist() == [1] * 24
+
+
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
 def test_each_shipped_config_covers_its_environment(config):
     settings = read_settings(config)
     if settings.env_settings.env_path.startswith("gym:"):
-        pytest.importorskip("gymnasium")
+        pytest.importorskip("mujoco" if config.stem.startswith("bodies") else "gymnasium")
     env = open_env(EnvOptions(settings.env_settings.env_path))
-    assert {steps.behavior for steps in requests(env, 1, idle_actions)} == set(settings.behaviors)
+    found = {steps.behavior for steps in requests(env, 1, idle_actions)}
+    assert found == set(settings.behaviors) or (found and settings.default_settings and not settings.behaviors)

@@ -24,6 +24,7 @@ class Adam:
     ) -> None:
         self.parameters = list({id(each): each for each in parameters if each.requires_grad}.values())
         self.learning_rate = learning_rate
+        self.last_rate: tuple[int, float] | None = None  # how many of the last parameters have their own, and which
         self.max_gradient_norm = max_gradient_norm
         self._device = self.parameters[0].device
         self._flat = torch.zeros(3, sum(each.numel() for each in self.parameters), device=self._device)
@@ -70,20 +71,28 @@ class Adam:
         else:
             self._plain_update(finite, taken)
 
+    def _groups(self) -> list[tuple[slice, float]]:
+        """Parameters that share a rate."""
+        if self.last_rate is None:
+            return [(slice(None), self.learning_rate)]
+        count, rate = self.last_rate
+        return [(slice(-count), self.learning_rate), (slice(-count, None), rate)]
+
     def _fused_update(self, skip: Tensor | None) -> None:
-        steps = [self._steps] * len(self.parameters)
+        lists = self.parameters, self.gradients, self._means, self._squares, [], [self._steps] * len(self.parameters)
         with torch.no_grad():
-            torch._fused_adam_(
-                *(self.parameters, self.gradients, self._means, self._squares, [], steps),
-                lr=self.learning_rate,
-                beta1=BETA1,
-                beta2=BETA2,
-                weight_decay=0.0,
-                eps=EPSILON,
-                amsgrad=False,
-                maximize=False,
-                found_inf=skip,
-            )
+            for group, rate in self._groups():
+                torch._fused_adam_(
+                    *(each[group] for each in lists),
+                    lr=rate,
+                    beta1=BETA1,
+                    beta2=BETA2,
+                    weight_decay=0.0,
+                    eps=EPSILON,
+                    amsgrad=False,
+                    maximize=False,
+                    found_inf=skip,
+                )
 
     def _plain_update(self, finite: Tensor, taken: Tensor) -> None:
         gradient, mean, square = self._flat
@@ -91,9 +100,13 @@ class Adam:
         mean.lerp_(gradient, taken * (1 - BETA1))
         square.lerp_(gradient * gradient, taken * (1 - BETA2))
         steps = self._steps.clamp(min=1)
-        rate = taken * self.learning_rate / (1 - BETA1**steps)
-        change = rate * mean / ((square / (1 - BETA2**steps)).sqrt() + EPSILON)
-        foreach("sub_", self.parameters, self._per_parameter(change))
+        directions = self._per_parameter(
+            taken / (1 - BETA1**steps) * mean / ((square / (1 - BETA2**steps)).sqrt() + EPSILON)
+        )
+        for group, rate in self._groups():
+            for direction in directions[group]:
+                direction *= rate
+        foreach("sub_", self.parameters, directions)
 
     def state_dict(self) -> dict[str, Any]:
         """Copied straight to main memory, since the GPU may be full."""

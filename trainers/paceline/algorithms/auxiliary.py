@@ -25,9 +25,9 @@ class AuxiliaryLearning:
             for transitions in minibatches():
                 signal.update(transitions)
 
-    def clone(self, step: int) -> None:
+    def clone(self, step: int, share: float = 1.0) -> None:
         if self.cloning:
-            self.cloning.update(step)
+            self.cloning.update(step, share)
 
     def follow(self, experience: Experience, step: int, actor_changed: bool) -> None:
         """Both, for an algorithm that calls neither: a pass over the fresh steps, and cloning after each update."""

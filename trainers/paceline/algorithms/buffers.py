@@ -148,9 +148,13 @@ class ReplayBuffer:
         self.newest += len(starts)
         self.longest = int(lengths.max(initial=self.longest))
 
-    def draw(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The first positions and the lengths of sequences, uniform with replacement."""
-        numbers = torch.randint(self.oldest, self.newest, (count,)).numpy() % self.capacity
+    def draw(self, count: int, favor_recent: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """The first positions and the lengths of sequences, with replacement.
+
+        To favour recent ones it takes the newer of two draws, so that chances rise evenly from 0 to twice the mean.
+        A body that is learning fast has soon outgrown its old steps (Wang and Ross 2019).
+        """
+        numbers = torch.randint(self.oldest, self.newest, (1 + favor_recent, count)).numpy().max(0) % self.capacity
         return self.starts[numbers], self.lengths[numbers]
 
     def state_dict(self) -> dict[str, Any]:

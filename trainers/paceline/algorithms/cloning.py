@@ -1,5 +1,6 @@
 """Behavioural cloning: training the actor to repeat recorded actions, beside whatever the algorithm teaches it."""
 
+import math
 from typing import Any
 
 import torch
@@ -39,14 +40,17 @@ class Cloning:
         self.optimizer = backend.optimizer(actor.parameters(), self._rate)
         self._step = backend.gradient_step(self.objective, [self.optimizer])
 
-    def update(self, step: int) -> None:
+    def update(self, step: int, share: float = 1.0) -> None:
+        """`share` is of the gradient steps that the config asks for."""
         fade = self._settings.steps
         if (fade and step >= fade) or not self._rate:
             return
         self.optimizer.learning_rate = scheduled("linear" if fade else "constant", self._rate, RATE_FLOOR, step, fade)
-        for _ in range(self._settings.num_epoch or DEFAULT_EPOCHS):
-            order = torch.randperm(len(self._sequences))[: self._batches * self._per_batch].to(self._sequences.device)
-            for rows in self._sequences[order].view(self._batches, -1):
+        left = math.ceil(share * (self._settings.num_epoch or DEFAULT_EPOCHS) * self._batches)
+        while count := min(left, self._batches):
+            left -= count
+            order = torch.randperm(len(self._sequences))[: count * self._per_batch].to(self._sequences.device)
+            for rows in self._sequences[order].view(count, -1):
                 self._step(self.batch(rows))
 
     def batch(self, rows: Tensor) -> Transitions:

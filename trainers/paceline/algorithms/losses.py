@@ -18,6 +18,15 @@ def generalized_advantages(rewards: Tensor, values: Tensor, discounts: Tensor, i
     return advantages
 
 
+def held_past_the_end(values: Tensor, done: Tensor) -> Tensor:
+    """An episode's closing row takes the value of its last step.
+
+    Curiosity and RND count what follows the end. No critic is ever trained on that observation, so its value can drift
+    until it outweighs a rare reward.
+    """
+    return torch.where(done.roll(1)[:, None] > 0, values.roll(1, 0), values)
+
+
 def standardized(advantages: Tensor, is_step: Tensor) -> Tensor:
     steps = advantages[is_step]
     return (advantages - steps.mean()) / (steps.std(correction=0) + 1e-10)

@@ -57,13 +57,12 @@ class POCA(PPO):
         values, baselines, *memories = self.assess(take(rows.observations, index), take(rows.mates, index), memory)
         return torch.cat([values, baselines], 1), torch.cat(memories, 1)
 
-    def lambda_returns(self, data: Experience, values: Tensor, is_step: Tensor) -> Tensor:
+    def lambda_returns(self, data: Experience, values: Tensor, is_step: Tensor, lambd: float) -> Tensor:
         """A leaver's goes on through a survivor's steps. The critic alone is slow to learn what a rare exit costs."""
-        returns = super().lambda_returns(data, values, is_step)
+        returns = super().lambda_returns(data, values, is_step, lambd)
         leavers, survivors = (rows.to(self.device) for rows in successors(data))
-        lambd = self.hyperparameters.lambd
         following = (1 - lambd) * values[leavers] + lambd * returns[survivors]
-        return super().lambda_returns(data, values.index_put((leavers,), following), is_step)
+        return super().lambda_returns(data, values.index_put((leavers,), following), is_step, lambd)
 
     def baselines(self, estimates: Tensor) -> Tensor:
         return estimates[:, len(self.signals) :]

@@ -68,7 +68,10 @@ class PPO(Algorithm):
         # What the paper lacks. Each does nothing unless the config turns it on.
         self.reuse = reuse = SampleReuse(own, visual)
         self.popart = PopArt(len(self.signals), own.normalize_values).to(self.device)
-        self.adaptive_rate = AdaptiveLearningRate(own.target_kl)
+        self.adaptive_rate = AdaptiveLearningRate(
+            own.target_kl and own.target_kl * (own.image_kl_factor if visual else 1)
+        )
+        self.advantage_lambd = None if spec.actions.branches else own.advantage_lambd
         floor = own.image_entropy_floor if visual and spec.actions.branches else 0.0
         self.entropy_floor = EntropyFloor(floor, reuse.steps_per_update, settings.max_steps, self.device)
         work = backend.step_work(spec, settings)
@@ -85,8 +88,7 @@ class PPO(Algorithm):
         self.follow_schedules(step)
         self.update(self.buffer.contents(self.device))
         self.reuse.slide(self.buffer)
-        if self.reuse.completed_buffer:
-            self.auxiliary.clone(step)
+        self.auxiliary.clone(step, self.reuse.share_of_plain_update)
         return True
 
     def update(self, data: Experience) -> None:
@@ -95,8 +97,12 @@ class PPO(Algorithm):
         outputs, critic_memories = self.value_estimator(data, self.reuse.expiring(self.buffer))
         estimates = self.popart.from_outputs(outputs)
         values = estimates[:, : len(self.signals)]
-        returns = self.lambda_returns(data, values, is_step)
-        advantages = (returns - self.baselines(estimates)).mean(1)
+        returns = outcomes = self.lambda_returns(data, values, is_step, self.hyperparameters.lambd)
+        if (
+            self.advantage_lambd is not None
+        ):  # the critic needs far sight, and the actor little noise (Yuan et al. 2025)
+            outcomes = self.lambda_returns(data, values, is_step, self.advantage_lambd)
+        advantages = (outcomes - self.baselines(estimates)).mean(1)
 
         self.set_learning_rate(advantages[is_step])
         self.popart.fit(returns[is_step], [self.critic if isinstance(self.critic, ValueHeads) else self.critic.heads])
@@ -120,8 +126,10 @@ class PPO(Algorithm):
         self.record(means | {"Policy/Explained Variance": losses.explained_variance(values[is_step], returns[is_step])})
         self.record_estimates(estimates, data)
 
-    def lambda_returns(self, data: Experience, values: Tensor, is_step: Tensor) -> Tensor:
-        discounts, lambd = self.discounts(data.rows.done), self.hyperparameters.lambd
+    def lambda_returns(self, data: Experience, values: Tensor, is_step: Tensor, lambd: float) -> Tensor:
+        discounts = self.discounts(data.rows.done)
+        if self.hyperparameters.hold_final_values:
+            values = losses.held_past_the_end(values, data.rows.done)
         return values + losses.generalized_advantages(data.rewards, values, discounts, is_step, lambd)
 
     def loss(self, batch: PPOBatch) -> tuple[list[Tensor], dict[str, Tensor]]:
@@ -196,6 +204,9 @@ class PPO(Algorithm):
     def follow_schedules(self, step: int) -> None:
         own, end = self.hyperparameters, self.settings.max_steps
         self.rate = scheduled(own.learning_rate_schedule, own.learning_rate, 1e-10, step, end)
+        if own.critic_learning_rate is not None:  # it must keep up even when the policy takes small steps
+            rate = scheduled(own.learning_rate_schedule, own.critic_learning_rate, 1e-10, step, end)
+            self.optimizer.last_rate = len(list(self.critic.parameters())), rate
         epsilon = scheduled(own.epsilon_schedule, own.epsilon, 0.1, step, end)
         beta = scheduled(own.beta_schedule, own.beta, 1e-5, step, end)
         self.epsilon.fill_(epsilon)

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -16,6 +16,7 @@ from paceline.algorithms.head_start import HeadStart
 from paceline.algorithms.lag import within_memory
 from paceline.algorithms.losses import generalized_advantages
 from paceline.algorithms.popart import PopArt
+from paceline.algorithms.q_targets import QTargets
 from paceline.algorithms.schedules import scheduled
 from paceline.algorithms.value_estimator import ValueEstimator, block_rows
 from paceline.algorithms.warm_start import WarmStart
@@ -60,10 +61,11 @@ class EntropyCoefficients(nn.Module):
     targets: Tensor
     shares: Tensor
 
-    def __init__(self, actions: ActionSpec, initial: float) -> None:
+    def __init__(self, actions: ActionSpec, initial: float, target_factor: float = 1.0) -> None:
         super().__init__()
         continuous, branches = bool(actions.continuous), actions.branches
-        targets = [-actions.continuous] * continuous + [DISCRETE_TARGET * math.log(size) for size in branches]
+        targets = [-target_factor * actions.continuous] * continuous
+        targets += [DISCRETE_TARGET * math.log(size) for size in branches]
         self.logs = nn.Parameter(torch.full((len(targets),), math.log(initial)))
         self.register_buffer("targets", torch.tensor(targets, dtype=torch.float32), persistent=False)
         # Multiplying by these and summing gives the continuous part plus the mean over branches.
@@ -92,9 +94,10 @@ class SAC(Algorithm):
         self.q1, self.q2 = (self.build_critic(inputs, actions.continuous, max(1, actions.choices)) for _ in range(2))
         self.value, self.target = self.build_critic(inputs), self.build_critic(inputs).requires_grad_(False)
         self.target.load_state_dict(self.value.state_dict())
-        self.update_target = backend.target_update(self.target, self.value, min(1.0, own.tau * own.tau_factor))
+        tau = min(1.0, own.tau * own.tau_factor)
+        self.update_target = backend.target_update(self.target, self.value, tau)
         self.value_estimator = ValueEstimator(self.estimate, self.value.memory_size, self.sequence_length, backend)
-        self.entropy = EntropyCoefficients(actions, own.init_entcoef).to(self.device)
+        self.entropy = EntropyCoefficients(actions, own.init_entcoef, own.entropy_target_factor).to(self.device)
 
         critics = [*self.q1.parameters(), *self.q2.parameters(), *self.value.parameters()]
         self.actor_optimizer = backend.optimizer(self.actor.parameters(), own.learning_rate)
@@ -112,6 +115,10 @@ class SAC(Algorithm):
         # What the paper lacks. Each does nothing unless the config turns it on.
         self.popart = PopArt(len(self.signals), own.normalize_values).to(self.device)
         self.head_start, self.warm_start = HeadStart(own, actions), WarmStart()
+        self.q_targets: QTargets | None = None
+        if own.q_targets and not actions.branches and not self.actor.memory_size:
+            copies = [self.build_critic(inputs, actions.continuous) for _ in range(2)]
+            self.q_targets = QTargets((self.q1, self.q2), copies, tau, backend)
 
     def learn(self, experience: Experience, step: int) -> bool:
         self.remember(experience)
@@ -125,6 +132,8 @@ class SAC(Algorithm):
         for batch in self.minibatches(owed, self.gather):
             self.gradient_step(batch)
             self.update_target()
+            if self.q_targets:
+                self.q_targets.follow()
             self.auxiliary.clone(step)
             self.updates, self.warm_start.done = self.updates + 1, self.warm_start.done + 1
 
@@ -150,8 +159,7 @@ class SAC(Algorithm):
 
         # Q learns the reward plus the target network's value of what came next.
         with torch.no_grad():
-            next_values = self.popart(self.target(batch.next_observations, memory=next_memory)[0]).squeeze(2)
-            returns = batch.rewards + batch.discounts * next_values
+            returns = batch.rewards + batch.discounts * self.next_values(batch.next_observations, next_memory)
         taken = batch.actions[:, size:] if branches else None
         q1, q2 = q_values(self.q1, batch.actions[:, :size]), q_values(self.q2, batch.actions[:, :size])
         q1_loss = 0.5 * masked_mean((returns - weighed(q1, taken)) ** 2, real)
@@ -169,13 +177,15 @@ class SAC(Algorithm):
         penalties = self.entropy.logs.exp().detach() * log_probs
 
         # V learns the lesser Q plus the entropy bonus.
-        soft_values = (torch.minimum(q1, q2) - (penalties * self.entropy.shares).sum(1, keepdim=True)).detach()
+        lesser_q = torch.minimum(q1, q2)
+        soft_values = (lesser_q - (penalties * self.entropy.shares).sum(1, keepdim=True)).detach()
         values = self.popart(self.value(observations, memory=value_memory)[0]).squeeze(2)
         value_loss = 0.5 * masked_mean((values - soft_values) ** 2, real)
 
         # The actor climbs Q1 once per branch, and for hybrid actions as often again for its continuous part.
         climbs = max(1, branches) * (2 if size and branches else 1)
-        policy_loss = masked_mean(penalties.sum(1) - climbs * q1.mean(1), real)
+        climbed = lesser_q if self.q_targets else q1
+        policy_loss = masked_mean(penalties.sum(1) - climbs * climbed.mean(1), real)
 
         shortfall = (log_probs + self.entropy.reachable_targets(batch.allowed)).detach()
         entropy_loss = -masked_mean((self.entropy.logs * shortfall * self.entropy.shares).sum(1), real)
@@ -193,6 +203,11 @@ class SAC(Algorithm):
         signals, normed = len(self.signals), self.hyperparameters.critic_layer_norm
         return Critic(self.spec.sensors, network, signals, normalizers, extra_size, outputs, normed).to(self.device)
 
+    def next_values(self, observations: tuple[Tensor, ...], memory: Tensor | None) -> Tensor:
+        if self.q_targets:
+            return self.q_targets.values(observations, self.actor, self.entropy.logs.exp(), self.popart)
+        return self.popart(self.target(observations, memory=memory)[0]).squeeze(2)
+
     def estimate(self, rows: Rows, index: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         values, memories = self.value(take(rows.observations, index), memory=memory)
         return self.popart(values).squeeze(2), memories
@@ -204,7 +219,8 @@ class SAC(Algorithm):
         if self.popart.enabled:
             is_step = data.is_step.to(self.device)
             returns = values + generalized_advantages(data.rewards, values, self.discounts(data.rows.done), is_step, 1)
-            self.popart.fit(returns[is_step], [critic.heads for critic in (self.q1, self.q2, self.value, self.target)])
+            critics = [self.q1, self.q2, self.value, self.target, *(self.q_targets.copies if self.q_targets else ())]
+            self.popart.fit(returns[is_step], [critic.heads for critic in critics])
         closing = torch.from_numpy((data.starts + data.lengths).repeat(data.lengths + 1))
         # The ring stays in main memory, where there is room for it.
         rows = experience.rows._replace(log_probs=experience.rows.log_probs[:, :0])
@@ -215,13 +231,14 @@ class SAC(Algorithm):
         self.buffer.add(columns, experience.starts, experience.lengths)
 
     def minibatches(self, count: int, gather: Callable[[Tensor, Tensor], Batch]) -> Iterator[Batch]:
-        """Whole sequences, uniform with replacement. Several minibatches are gathered at once, which is quicker."""
+        """Whole sequences, drawn with replacement. Several minibatches are gathered at once, which is quicker."""
         sequences = self.sequences_per_minibatch
         size = padded_size(self.buffer.longest, self.sequence_length)
         most = max(1, 4 * block_rows(self.buffer.columns.rows) // (sequences * size))
         for done in range(0, count, most):
             at_once = min(most, count - done)
-            index, real = pad_sequences(*self.buffer.draw(at_once * sequences), size)
+            drawn = self.buffer.draw(at_once * sequences, self.hyperparameters.favor_recent_steps)
+            index, real = pad_sequences(*drawn, size)
             for batch in split(gather(index % self.buffer.capacity, real.ravel()), at_once):
                 if self.stopping.is_set():
                     return
@@ -273,6 +290,11 @@ class SAC(Algorithm):
         if alphas:
             found["Policy/Discrete Entropy Coeff"] = sum(alphas) / len(alphas)
         return found
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        if self.q_targets:
+            self.q_targets.catch_up()
 
     def inherit(self, steps_left: int) -> None:
         self.warm_start.begin(steps_left * self.hyperparameters.gradient_steps / self.hyperparameters.steps_per_update)

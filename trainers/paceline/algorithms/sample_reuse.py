@@ -9,13 +9,13 @@ from paceline.settings.hyperparameters import OnPolicyHyperparameters
 
 class SampleReuse:
     def __init__(self, hyperparameters: OnPolicyHyperparameters, has_images: bool) -> None:
-        self.batch_size, self.updates_per_buffer = hyperparameters.batch_size, hyperparameters.updates_per_buffer
-        uses = hyperparameters.sample_reuse
-        self.steps_per_update = max(1, hyperparameters.buffer_size // self.updates_per_buffer)
+        self.batch_size, uses = hyperparameters.batch_size, hyperparameters.sample_reuse
+        self.steps_per_update = max(1, hyperparameters.buffer_size // hyperparameters.updates_per_buffer)
         self.window = max(uses * self.steps_per_update, self.batch_size)
         self.epochs = hyperparameters.num_epoch / (uses if has_images and hyperparameters.spread_image_epochs else 1)
         self.gradient_steps_per_decision = uses * self.epochs / self.batch_size
-        self.updates = 0
+        # In gradient steps. Cloning takes the same share of its own, to keep its weight against the policy's.
+        self.share_of_plain_update = uses * self.epochs / hyperparameters.num_epoch / hyperparameters.updates_per_buffer
 
     def update_is_due(self, buffer: UpdateBuffer) -> bool:
         return buffer.fresh > self.steps_per_update and buffer.size >= self.batch_size
@@ -26,9 +26,3 @@ class SampleReuse:
 
     def slide(self, buffer: UpdateBuffer) -> None:
         buffer.drop(self.expiring(buffer))
-        self.updates += 1
-
-    @property
-    def completed_buffer(self) -> bool:
-        """Plain PPO would have updated just now."""
-        return self.updates % self.updates_per_buffer == 0

@@ -32,10 +32,20 @@ class OnPolicyHyperparameters:
     sample_reuse: int = setting(1, "Updates that each step takes part in.", low=1)
     target_kl: float | None = setting(None, "Scale the learning rate to move the policy this far per update.", above=0)
     max_gradient_norm: float | None = setting(None, "Shorten any gradient that is longer than this.", above=0)
+    critic_learning_rate: float | None = setting(
+        None, "The critic's own rate, which follows the schedule but not `target_kl`. Null means the actor's.", low=0
+    )
+    advantage_lambd: float | None = setting(
+        None, "Lambda for the advantages alone, if all actions are continuous. Null means `lambd`.", low=0, high=1
+    )
     normalize_values: bool = setting(False, "Let the critic learn values scaled by their running mean and deviation.")
+    hold_final_values: bool = setting(
+        False, "For curiosity and RND, value what follows an episode's end as its last step is valued."
+    )
     spread_image_epochs: bool = setting(
         False, "With image sensors, share `num_epoch` among a step's `sample_reuse` updates, to save time."
     )
+    image_kl_factor: float = setting(1.0, "With image sensors, multiplies `target_kl`.", above=0)
     image_entropy_floor: float = setting(
         0.0,
         "With image sensors, hold discrete actions at this share of their greatest entropy, fading over 200 updates.",
@@ -77,6 +87,14 @@ class SACHyperparameters:
     )
     gradient_steps: int = setting(1, "Gradient steps in one update.", low=1)
     n_step: int = setting(1, "Rewards that a target sums before it trusts the critic. Always 1 with memory.", low=1)
+    q_targets: bool = setting(
+        False,
+        "Value the next state by the Q networks themselves, if all actions are continuous and there is no memory.",
+    )
+    favor_recent_steps: bool = setting(False, "Replay a step more often, the newer it is.")
+    entropy_target_factor: float = setting(
+        1.0, "Multiplies the entropy target of -1 per continuous action. Less keeps the actions more random."
+    )
     critic_layer_norm: bool = setting(False, "Normalise the critics' layers, which steadies frequent updates.")
     normalize_critic_inputs: bool = setting(False, "Give the critics scaled observations even without `normalize`.")
     normalize_values: bool = setting(False, "Let the critics learn values scaled by their running mean and deviation.")

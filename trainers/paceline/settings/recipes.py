@@ -14,13 +14,23 @@ _POCA = {
     "target_kl": 0.01,
     "max_gradient_norm": 0.5,
     "normalize_values": True,
+    "hold_final_values": True,
     "spread_image_epochs": True,
+    "image_kl_factor": 5,
     "image_entropy_floor": 0.5,
 }
-_PPO = _POCA | {"critic_layer_norm": True, "normalize_critic_inputs": True}
+_PPO = _POCA | {
+    "critic_learning_rate": 0.001,
+    "advantage_lambd": 0.7,
+    "critic_layer_norm": True,
+    "normalize_critic_inputs": True,
+}
 _SAC = {
     "gradient_steps": 2,
     "n_step": 2,
+    "q_targets": True,
+    "favor_recent_steps": True,
+    "entropy_target_factor": 0.5,
     "critic_layer_norm": True,
     "normalize_critic_inputs": True,
     "normalize_values": True,
