@@ -58,6 +58,18 @@ TASKS = {
         {"n_steps": 256, "gae_lambda": 0.94, "gamma": 0.99, "n_epochs": 4},
     ),
 }
+PPO_ZOO = {  # for benchmarks.efficiency, which brings its own configs and targets
+    "CartPole-v1": TASKS["CartPole-v1"],
+    "Acrobot-v1": TASKS["Acrobot-v1"]._replace(every=4096),
+    "Pendulum-v1": Task(
+        *("", 0, 100_000, 4096, "PPO", 4, False),
+        {"n_steps": 1024, "gamma": 0.9, "learning_rate": 1e-3, "use_sde": True, "sde_sample_freq": 4},
+    ),
+    "LunarLander-v3": Task(
+        *("", 0, 1_000_000, 16384, "PPO", 16, False),
+        {"n_steps": 1024, "gae_lambda": 0.98, "gamma": 0.999, "n_epochs": 4, "ent_coef": 0.01},
+    ),
+}
 
 
 def score(name: str, act: Act) -> float:

@@ -3,8 +3,11 @@
 A run's figure is the step of its first exported model that gets 90% of the way from random play to the best known
 score. Runs are appended to a JSON-lines file, and those already there are not repeated.
 
-    pip install "gymnasium[box2d,mujoco]" matplotlib
-    python -m benchmarks.efficiency results.jsonl --plot curves.png
+With ML-Agents' defaults, PPO never reaches the mark on a Gymnasium task. There the baseline is Stable-Baselines3, with
+the settings that its RL Zoo tuned for that task.
+
+    pip install "gymnasium[box2d,mujoco]" stable-baselines3
+    python -m benchmarks.efficiency results.jsonl
 """
 
 import argparse
@@ -13,7 +16,9 @@ import logging
 import multiprocessing
 import statistics
 import tempfile
+import time
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,9 +27,11 @@ import numpy as np
 import yaml
 
 import paceline
+from benchmarks.race import with_range
 from paceline.inference.playback import Policy
 from paceline.inference.scoring import play
 from paceline.settings import BehaviorSettings
+from paceline.settings.assignments import read_assignments
 from paceline.settings.recipes import RECIPES
 from paceline_envs.opening import open_env
 from paceline_envs.options import EnvOptions
@@ -41,7 +48,7 @@ class Task(NamedTuple):
     algorithm: str
     steps: int  # the run is stopped here; schedules still follow the config's max_steps
     random: float
-    best: float  # for Hopper and HalfCheetah, what CleanRL reports for its PPO
+    best: float
     episodes: int
     held_out: bool = False  # the recipe was not tuned on it
 
@@ -57,11 +64,11 @@ TASKS = {
     "camera": Task("camera.yaml", "ppo", 60_000, 0, 0.97, 160),
     "CartPole": Task("CartPole-v1", "ppo", 300_000, 22, 500, 16),
     "Pendulum": Task("Pendulum-v1", "ppo", 300_000, -1200, -150, 32),
-    "HalfCheetah": Task("HalfCheetah-v5", "ppo", 500_000, -280, 1440, 4),
+    "catch": Task("catch.yaml", "ppo", 150_000, 0.24, 1, 160, held_out=True),
+    "picker": Task("picker.yaml", "ppo", 100_000, 3, 9, 160, held_out=True),
     "squad": Task("squad.yaml", "poca", 60_000, 0.125, 1, 480, held_out=True),
     "Acrobot": Task("Acrobot-v1", "ppo", 300_000, -500, -80, 16, held_out=True),
     "LunarLander": Task("LunarLander-v3", "ppo", 500_000, -180, 280, 12, held_out=True),
-    "Hopper": Task("Hopper-v5", "ppo", 500_000, 18, 2380, 8, held_out=True),
     "ball-sac": Task("ball-sac.yaml", "sac", 60_000, 0, 100, 24),
     "rays-sac": Task("rays-sac.yaml", "sac", 30_000, 0, 4.9, 96),
     "Pendulum-sac": Task("Pendulum-v1", "sac", 10_000, -1200, -150, 32),
@@ -96,31 +103,38 @@ def exported_models(results: Path) -> dict[int, Path]:
     return dict(sorted((int(path.stem.rpartition("-")[2]), path) for path in results.glob("*/*/*.onnx")))
 
 
-def score(model: Path, episodes: int, env_path: str) -> float:
+def score(model: Path, episodes: int, env_path: str, deterministic: bool = False) -> float:
     areas = episodes if env_path.startswith("gym:") else 2
     with closing(open_env(EnvOptions(env_path, seed=12345, num_areas=areas))) as env:
         env.reset()
         request = env.receive(60)
         assert request
-        (result,) = play(env, {request[0].behavior: Policy(model, seed=0)}, episodes).values()
+        (result,) = play(env, {request[0].behavior: Policy(model, deterministic, seed=0)}, episodes).values()
     return float(np.mean(result.group_returns or result.returns))
 
 
-def run(job: tuple[str, str, int, bool]) -> dict[str, Any]:
+def run(job: dict[str, Any]) -> dict[str, Any]:
     """A whole run goes on to the task's budget, and any other stops once it has reached the mark."""
-    name, arm, seed, whole = job
-    task = TASKS[name]
-    block, env = configured(task, arm)
+    task, whole = TASKS[job["task"]], job["whole"]
+    if job["arm"] == "baseline" and task.algorithm == "ppo" and not task.source.endswith(".yaml"):
+        return job | zoo_run(task, job["seed"])
+    block, env = configured(task, job["arm"])
     curve: list[tuple[int, float]] = []
+    spent_by: dict[int, float] = {}  # CPU seconds, by the step of a model
+    scoring = 0.0
     logging.disable(logging.WARNING)
 
     def score_new_models(last_too: bool) -> None:
-        models = exported_models(Path(folder))
+        nonlocal scoring
+        models, before = exported_models(Path(folder)), time.thread_time()
+        seconds = time.process_time() - started - scoring
         for step in models:
             spacing = 2 if first_reached(curve, task) else SPACING
             if not curve or step >= curve[-1][0] * spacing or (last_too and step == max(models) > curve[-1][0]):
                 episodes = task.episodes * (FINAL_FACTOR if last_too and whole and step == max(models) else 1)
                 curve.append((step, score(models[step], episodes, env["env_path"])))
+                spent_by[step] = seconds * step / max(models)
+        scoring += time.thread_time() - before
 
     def should_stop(progress: paceline.Progress) -> bool:
         score_new_models(last_too=False)
@@ -128,75 +142,69 @@ def run(job: tuple[str, str, int, bool]) -> dict[str, Any]:
         return spent or (not whole and first_reached(curve, task) is not None)
 
     with tempfile.TemporaryDirectory() as folder:
-        config = {"default_settings": block, "env_settings": env | {"seed": seed}}
-        paceline.train(config, overrides={"checkpoint_settings": {"results_dir": folder}}, callback=should_stop)
+        config = {"default_settings": block, "env_settings": env | {"seed": job["seed"], "in_process": True}}
+        config |= {"torch_settings": {"threads": 1}, "checkpoint_settings": {"results_dir": folder}}
+        changes = read_assignments(f"default_settings.{change}" for change in job["changes"])
+        started = time.process_time()
+        paceline.train(config, overrides=changes, callback=should_stop)
         score_new_models(last_too=True)
-    return {"task": name, "arm": arm, "seed": seed, "whole": whole, "curve": curve}
+    return job | {"curve": curve, "cpu_seconds": spent_by[first_reached(curve, task) or curve[-1][0]]}
+
+
+def zoo_run(task: Task, seed: int) -> dict[str, Any]:
+    """It stops at the mark, and is scored by its best actions, as its users do."""
+    from benchmarks.against_sb3 import PPO_ZOO, race_sb3
+
+    arrival = race_sb3(task.source, PPO_ZOO[task.source]._replace(target=task.mark), seed)
+    return {"curve": [(arrival[0], task.mark)] if arrival else [], "cpu_seconds": arrival[1] if arrival else None}
+
+
+def resumed(results: Path, run: Callable[..., Any], wanted: list[dict[str, Any]], jobs: int) -> list[dict[str, Any]]:
+    """All that the file holds, once it has each wanted run. A result repeats the keys of its job."""
+    results.touch()
+    found = [json.loads(line) for line in results.read_text(encoding="utf-8").splitlines()]
+    missing = [job for job in wanted if not any(job.items() <= each.items() for each in found)]
+    with multiprocessing.get_context("spawn").Pool(jobs) as pool:
+        for result in pool.imap_unordered(run, missing):
+            found.append(result)
+            with results.open("a", encoding="utf-8") as file:
+                print(json.dumps(result), file=file)
+    return found
 
 
 def first_reached(curve: list[tuple[int, float]], task: Task) -> int | None:
     return next((step for step, value in curve if value >= task.mark), None)
 
 
-def interquartile_mean(values: np.ndarray) -> np.ndarray:
-    """Over the last axis; of five values, the middle three."""
-    cut = values.shape[-1] // 4
-    return np.sort(values)[..., cut : values.shape[-1] - cut].mean(-1)
-
-
-def with_interval(values: list[float]) -> tuple[float, float, float]:
-    """The interquartile mean and its 95% bootstrap interval."""
-    resampled = interquartile_mean(np.random.default_rng(0).choice(values, (2000, len(values))))
-    low, high = np.percentile(resampled, [2.5, 97.5])
-    return float(interquartile_mean(np.array(values))), low, high
-
-
 def table(runs: dict[str, dict[str, list[Any]]]) -> str:
-    """A run that never reaches the mark counts as its whole budget, and the figure is then a lower bound."""
-    head = ["Task", "Seeds (whole)", "Baseline steps", "Recipe steps", "Ratio", "Baseline's end", "Recipe's end"]
-    lines = [head, ["---"] * len(head)]
-    ratios = defaultdict(list)
+    """A task has a ratio only if every run reached the mark. Any other figure would just reflect the budget."""
+    pairs = ["Baseline steps", "Recipe steps", "Ratio", "CPU seconds", "Recipe's end"]
+    lines = [["Task", "Seeds", *pairs], ["---", *["--:"] * 6]]
+    ratios = []
     for name, task in TASKS.items():
-        if not all(runs[name][arm] for arm in ARMS):
+        if not any(runs[name].values()):
             continue
-        cells, means, finals = [], [], []
-        for arm in ARMS:
-            reached = [first_reached(each["curve"], task) for each in runs[name][arm]]
-            mean, low, high = with_interval([step or task.steps for step in reached])
-            missed = f", {reached.count(None)} never" * (None in reached)
-            cells.append(f"{mean / 1000:.1f}k ({low / 1000:.1f}-{high / 1000:.1f}{missed})")
-            means.append(mean)
-            ends = [each["curve"][-1][1] for each in runs[name][arm] if each["whole"]]
-            finals.append(f"{interquartile_mean(np.array(ends)):.4g}" if ends else "")
-        family, ratio = "SAC" if task.algorithm == "sac" else "PPO and POCA", means[0] / means[1]
-        for group in ("all", "held out" if task.held_out else "tuning tasks"):
-            ratios[f"{family}, {group}"].append(ratio)
-        seeds = f"{len(reached)} ({len(ends)})"
-        lines.append([name + ", held out" * task.held_out, seeds, *cells, f"{ratio:.1f}×", *finals])
-    for label, values in ratios.items():
-        lines.append([f"**{label}**", "", "", "", f"**{statistics.geometric_mean(values):.1f}×**", "", ""])
+        cells, means, seconds = [], [], []
+        for seeds in (runs[name][arm] for arm in ARMS):
+            reached = [step / 1000 for each in seeds if (step := first_reached(each["curve"], task))]
+            if seeds and len(reached) == len(seeds):
+                means.append(statistics.median(reached))
+                cells.append(with_range(reached, ".1f"))
+                seconds.append(f"{statistics.median(each['cpu_seconds'] for each in seeds):.0f}")
+            else:
+                cells.append(f"{len(seeds) - len(reached)} of {len(seeds)} never" if seeds else "")
+                seconds.append("-")
+        last = [each["curve"][-1][1] for each in runs[name]["recipe"] if each["whole"]]
+        end = f"{statistics.median(last):.4g}" if last else ""
+        ratio = ""
+        if len(means) == len(ARMS):
+            ratios.append(means[0] / means[1])
+            ratio = f"{ratios[-1]:.1f}×"
+        count = str(max(map(len, runs[name].values())))
+        lines.append([name + ", held out" * task.held_out, count, *cells, ratio, ", ".join(seconds), end])
+    if ratios:
+        lines.append(["**Geometric mean**", "", "", "", f"**{statistics.geometric_mean(ratios):.1f}×**", "", ""])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def plot(runs: dict[str, dict[str, list[Any]]], path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    names = [name for name in TASKS if runs[name]["recipe"]]
-    figure = Figure((12, 2.2 * -(-len(names) // 4)), layout="constrained")
-    for place, name in enumerate(names, 1):
-        task, axes = TASKS[name], figure.add_subplot(-(-len(names) // 4), 4, place)
-        steps = np.geomspace(task.steps / 100, task.steps, 40)
-        for arm in ARMS:
-            # A run that stopped at the mark keeps its last score.
-            scores = np.array([np.interp(steps, *zip(*each["curve"])) for each in runs[name][arm]]).T
-            axes.semilogx(steps, interquartile_mean(scores), label=arm)
-            axes.fill_between(steps, scores.min(1), scores.max(1), alpha=0.2, linewidth=0)
-        axes.axhline(task.mark, color="grey", linestyle=":")
-        axes.set_title(name + ", held out" * task.held_out, fontsize=10)
-    figure.axes[0].legend()
-    figure.supxlabel("steps")
-    figure.supylabel("score of the exported model")
-    figure.savefig(path, dpi=80)
 
 
 def main() -> None:
@@ -204,29 +212,23 @@ def main() -> None:
     parser.add_argument("results", type=Path)
     parser.add_argument("--tasks", nargs="*", default=list(TASKS), choices=list(TASKS))
     parser.add_argument("--arms", nargs="+", default=list(ARMS), choices=list(ARMS))
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--whole", type=int, default=5, help="how many of the seeds run on, for a final score")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--whole", type=int, default=1, help="how many of the recipe's seeds run on, for a final score")
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="keys of the behaviour")
     parser.add_argument("--jobs", type=int, default=1, help="runs at once")
-    parser.add_argument("--plot", type=Path, help="needs matplotlib")
     options = parser.parse_args()
-    options.results.touch()
-    found = [json.loads(line) for line in options.results.read_text(encoding="utf-8").splitlines()]
-    done = {(each["task"], each["arm"], each["seed"]) for each in found}
     wanted = [
-        (task, arm, seed) for seed in range(1, options.seeds + 1) for task in options.tasks for arm in options.arms
+        {"task": task, "arm": arm, "changes": options.set, "seed": seed}
+        | {"whole": arm == "recipe" and seed <= options.whole}
+        for seed in range(1, options.seeds + 1)
+        for task in options.tasks
+        for arm in options.arms
     ]
-    jobs = [(task, arm, seed, seed <= options.whole) for task, arm, seed in wanted if (task, arm, seed) not in done]
-    with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
-        for result in pool.imap_unordered(run, jobs):
-            found.append(result)
-            with options.results.open("a", encoding="utf-8") as file:
-                print(json.dumps(result), file=file)
     runs: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
-    for each in found:
-        runs[each["task"]][each["arm"]].append(each)
+    for each in resumed(options.results, run, wanted, options.jobs):
+        if each["changes"] == options.set:
+            runs[each["task"]][each["arm"]].append(each)
     print(table(runs))
-    if options.plot:
-        plot(runs, options.plot)
 
 
 if __name__ == "__main__":

@@ -121,6 +121,31 @@ class Camera(Scene):
         return np.select([goal, pit], [1, -1], -0.01), pit | goal
 
 
+class Catch(Scene):
+    """Slide a paddle under a falling ball, from pixels, with a continuous action. Best return 1."""
+
+    behaviors, agents, max_steps = ("Catch",), 8, 20
+    sensors, actions = (SensorSpec("CameraSensor", (1, 48, 48), "image", as_bytes=True),), ActionSpec(1)
+
+    def build(self) -> None:
+        self.ball, self.paddle = np.zeros((2, self.count))  # the columns of their middles
+
+    def begin(self, who: np.ndarray) -> None:
+        self.ball[who], self.paddle[who] = self.rng.uniform(4, 44, (2, len(who)))
+
+    def observe(self) -> list[np.ndarray]:
+        frames = self.rng.integers(40, 80, (self.count, 1, 48, 48), np.uint8)  # a grainy grey
+        for frame, age, ball, paddle in zip(frames[:, 0], self.age, self.ball.astype(int), self.paddle.astype(int)):
+            frame[4 * age : 4 * age + 4, ball - 2 : ball + 2] = 255
+            frame[44:, paddle - 4 : paddle + 4] = 180
+        return [frames]
+
+    def advance(self, continuous: np.ndarray, discrete: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        self.paddle = np.clip(self.paddle + 6 * continuous[:, 0], 4, 44)
+        landed = self.age == 9
+        return landed * (np.abs(self.ball - self.paddle) < 5), landed
+
+
 class Hallway(Scene):
     """Remember a cue shown at the start and name it six steps later. Best return 1; without memory 0."""
 
