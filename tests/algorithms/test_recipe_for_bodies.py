@@ -146,6 +146,8 @@ def test_cloning_follows_each_update_and_grows_as_the_policys_steps_do(recipe, c
     )
     counts = []
     for _ in range(8):
-        ppo.learn(experience_of(ppo, Script(time_horizon=300, spec=spec).episode(257)), 0)
+        batch = Script(time_horizon=300, spec=spec).episode(257).take()
+        batch.columns["obs_0"] = batch.columns["obs_0"].repeat(8, 1)
+        ppo.learn(ppo.process_trajectories(batch, 0, training=True), 0)
         counts.append(ppo.cloning.optimizer.state_dict()["step"])
     assert counts == list(cloning_steps)

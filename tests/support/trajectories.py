@@ -31,8 +31,7 @@ def row(agent, observation, reward=0.0, end=None, group=0, group_reward=0.0):
 def steps_of(rows, spec=SPEC):
     ids, observations, rewards, done, cut, groups, group_rewards = map(np.array, zip(*rows))
     observations, rewards, group_rewards = (x.astype(np.float32) for x in (observations, rewards, group_rewards))
-    seen = observations[:, None].repeat(spec.sensors[0].shape[0], 1)
-    return Steps(*TEAM, spec, ids, [seen], rewards, done, cut, None, groups, group_rewards)
+    return Steps(*TEAM, spec, ids, [observations[:, None]], rewards, done, cut, None, groups, group_rewards)
 
 
 class Script:
@@ -51,9 +50,7 @@ class Script:
                 count = len(deciding.ids)
                 one_hots = [np.eye(size)[[0] * count] for size in actions.branches]
                 decided = {
-                    "actions": np.hstack(
-                        [10 * deciding.observations[0][:, :1].repeat(actions.continuous, 1), *one_hots]
-                    ),
+                    "actions": np.hstack([10 * deciding.observations[0].repeat(actions.continuous, 1), *one_hots]),
                     "log_probs": np.zeros((count, actions.continuous + len(actions.branches))),
                     "allowed": np.ones((count, actions.choices)),
                     "memory": np.zeros((count, self.memory_size)),

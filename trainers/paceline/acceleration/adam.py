@@ -79,7 +79,8 @@ class Adam:
         return [(slice(-count), self.learning_rate), (slice(-count, None), rate)]
 
     def _fused_update(self, skip: Tensor | None) -> None:
-        lists = self.parameters, self.gradients, self._means, self._squares, [], [self._steps] * len(self.parameters)
+        steps = [self._steps] * len(self.parameters)
+        lists: list[list[Tensor]] = [self.parameters, self.gradients, self._means, self._squares, [], steps]
         with torch.no_grad():
             for group, rate in self._groups():
                 torch._fused_adam_(

@@ -50,11 +50,12 @@ def run(arguments: argparse.Namespace) -> int | None:
         return None
     configure_logging(settings.debug)
 
-    from paceline.run.launch import train
-    from paceline.run.seeds import train_seeds
-
     if arguments.seeds is None:
+        from paceline.run.launch import train
+
         train(settings)
     else:
+        from paceline.run.seeds import train_seeds
+
         train_seeds(settings, arguments.seeds)
     return None
