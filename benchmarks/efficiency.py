@@ -134,7 +134,7 @@ def run(job: dict[str, Any]) -> dict[str, Any]:
             if not curve or step >= curve[-1][0] * spacing or (last_too and step == max(models) > curve[-1][0]):
                 episodes = task.episodes * (FINAL_FACTOR if last_too and whole and step == max(models) else 1)
                 curve.append((step, score(models[step], episodes, env["env_path"])))
-                spent_by[step] = seconds * step / max(models)
+                spent_by[step] = seconds * step / max(1, *models)
         scoring += time.thread_time() - before
 
     def should_stop(progress: paceline.Progress) -> bool:

@@ -115,6 +115,12 @@ def test_the_critic_keeps_its_own_scheduled_rate(shared):
     assert moves == approx([0.001] + [0.05] * (len(moves) - 1), rel=1e-3)
 
 
+def test_with_a_branch_the_critic_shares_the_actors_rate():
+    ppo = build("ppo", spec_with(1, (2,)), recipe="efficient")
+    ppo.follow_schedules(0)
+    assert ppo.optimizer.last_rate is None
+
+
 def test_only_images_raise_the_kl_target():
     camera = BehaviorSpec((SensorSpec("camera", (1, 20, 20), "image"),), ActionSpec(1))
     targets = [build("ppo", spec, recipe="efficient").adaptive_rate.target_kl for spec in (spec_with(), camera)]

@@ -72,6 +72,7 @@ class PPO(Algorithm):
             own.target_kl and own.target_kl * (own.image_kl_factor if visual else 1)
         )
         self.advantage_lambd = None if spec.actions.branches else own.advantage_lambd
+        self.critic_rate = None if spec.actions.branches else own.critic_learning_rate
         floor = own.image_entropy_floor if visual and spec.actions.branches else 0.0
         self.entropy_floor = EntropyFloor(floor, reuse.steps_per_update, settings.max_steps, self.device)
         work = backend.step_work(spec, settings)
@@ -204,8 +205,8 @@ class PPO(Algorithm):
     def follow_schedules(self, step: int) -> None:
         own, end = self.hyperparameters, self.settings.max_steps
         self.rate = scheduled(own.learning_rate_schedule, own.learning_rate, 1e-10, step, end)
-        if own.critic_learning_rate is not None:  # it must keep up even when the policy takes small steps
-            rate = scheduled(own.learning_rate_schedule, own.critic_learning_rate, 1e-10, step, end)
+        if self.critic_rate is not None:  # it must keep up even when the policy takes small steps
+            rate = scheduled(own.learning_rate_schedule, self.critic_rate, 1e-10, step, end)
             self.optimizer.last_rate = len(list(self.critic.parameters())), rate
         epsilon = scheduled(own.epsilon_schedule, own.epsilon, 0.1, step, end)
         beta = scheduled(own.beta_schedule, own.beta, 1e-5, step, end)

@@ -33,7 +33,7 @@ class OnPolicyHyperparameters:
     target_kl: float | None = setting(None, "Scale the learning rate to move the policy this far per update.", above=0)
     max_gradient_norm: float | None = setting(None, "Shorten any gradient that is longer than this.", above=0)
     critic_learning_rate: float | None = setting(
-        None, "The critic's own rate, which follows the schedule but not `target_kl`. Null means the actor's.", low=0
+        None, "The critic's own rate, if all actions are continuous. `target_kl` leaves it alone.", low=0
     )
     advantage_lambd: float | None = setting(
         None, "Lambda for the advantages alone, if all actions are continuous. Null means `lambd`.", low=0, high=1
