@@ -10,13 +10,14 @@ default_settings:
     batch_size: 256
     buffer_size: 8192
     beta: 0
+    gamma_warmup_steps: 110000
   network_settings:
     normalize: true
     hidden_units: 128
     num_layers: 2
   reward_signals:
     extrinsic:
-      gamma: 0.995
+      gamma: 0.996
   max_steps: 330000
   time_horizon: 128
   checkpoint_interval: 55000

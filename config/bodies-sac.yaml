@@ -12,7 +12,6 @@ default_settings:
     learning_rate_schedule: linear
     buffer_init_steps: 3000
     learning_rate_factor: 1  # the rate is already high
-    n_step: 3
   network_settings:
     normalize: true
     hidden_units: 128

@@ -65,7 +65,8 @@ def test_a_checkpoint_without_q_targets_gives_them_its_own_critics():
 
 
 def test_a_new_value_scale_leaves_the_q_targets_values_alone():
-    sac = build("sac", recipe="efficient", reward_signals={"extrinsic": {"strength": 100}})
+    own = {"q_targets": True, "normalize_values": True}
+    sac = build("sac", hyperparameters=own, reward_signals={"extrinsic": {"strength": 100}})
     copy = sac.q_targets.copies[0]
     make_constant(copy.heads, 7)
     sac.remember(experience_of(sac, Script().episode(8)))
@@ -157,3 +158,49 @@ def test_cloning_follows_each_update_and_grows_as_the_policys_steps_do(recipe, c
         ppo.learn(ppo.process_trajectories(batch, 0, training=True), 0)
         counts.append(ppo.cloning.optimizer.state_dict()["step"])
     assert counts == list(cloning_steps)
+
+
+@pytest.mark.parametrize(("q_targets", "actor_steps"), [(True, 3), (False, 8)])
+def test_a_delayed_actor_learns_at_every_third_step_of_the_q_networks(q_targets, actor_steps):
+    own = {"q_targets": q_targets, "policy_delay": 3, "batch_size": 4}
+    sac = build("sac", hyperparameters=own)
+    sac.learn(experience_of(sac, Script().episode(9)), 9)
+    optimizers = sac.actor_optimizer, sac.entropy_optimizer, sac.critic_optimizer
+    assert [optimizer.state_dict()["step"] for optimizer in optimizers] == [actor_steps, actor_steps, 8]
+
+
+def test_a_step_without_the_actor_gives_the_q_networks_the_same_gradient():
+    sac = build("sac", capture=True, hyperparameters={"q_targets": True, "batch_size": 4, "learning_rate": 0})
+    sac.remember(experience_of(sac, Script().episode(4)))
+    (batch,), gradients = sac.minibatches(1, sac.gather), []
+    for step in sac.gradient_step, sac.q_step, sac.q_step:  # the last is replayed
+        torch.manual_seed(0)
+        step(batch)
+        gradients.append(torch.cat([each.ravel() for each in sac.critic_optimizer.gradients]))
+    whole, _, alone = gradients
+    of_q = 2 * sum(each.numel() for each in sac.q1.parameters())
+    assert sac.q_step.replayed == 1 and whole[:of_q].any() and not alone[of_q:].any()
+    assert alone[:of_q].tolist() == approx(whole[:of_q].tolist(), abs=1e-5)
+
+
+@pytest.mark.parametrize(("warmup", "step", "power"), [(100, 0, 5), (100, 25, 2.5), (100, 100, 1), (0, 0, 1)])
+@pytest.mark.parametrize("trainer", ["ppo", "poca"])
+def test_each_gamma_warms_up_from_a_fifth_of_its_sight(trainer, warmup, step, power):
+    signals = {"extrinsic": {"gamma": 0.9}, "rnd": {"gamma": 0.5}}
+    algorithm = build(trainer, hyperparameters={"gamma_warmup_steps": warmup}, reward_signals=signals)
+    algorithm.follow_schedules(70)  # what came before leaves no trace, so a resumed run agrees
+    algorithm.follow_schedules(step)
+    assert algorithm.discounts(torch.zeros(1))[0].tolist() == approx([0.9**power, 0.5**power])
+
+
+@pytest.mark.parametrize(
+    ("actions", "branches", "written", "is_body"),
+    [(3, (), {}, True), (2, (), {}, False), (3, (2,), {}, False), (2, (), {"least_joints": 2}, True)],
+)
+def test_the_recipe_takes_three_continuous_actions_for_a_body(actions, branches, written, is_body):
+    block = {"recipe": "efficient", "hyperparameters": written}
+    ppo, sac = (build(trainer, spec_with(actions, branches), **block) for trainer in ("ppo", "sac"))
+    assert ppo.hyperparameters.advantage_lambd == (0.7 if is_body else None)
+    assert (sac.policy_delay, sac.hyperparameters.favor_recent_steps) == ((2, True) if is_body else (1, False))
+    assert sac.entropy.targets[0].item() == -actions * (0.5 if is_body else 1)
+    assert sac.settings.hyperparameters.q_targets  # the saved config still has it, for when the game grows

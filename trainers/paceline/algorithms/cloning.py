@@ -1,12 +1,12 @@
 """Behavioural cloning: training the actor to repeat recorded actions, beside whatever the algorithm teaches it."""
 
-import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from paceline.acceleration.backend import Backend
+from paceline.algorithms.minibatches import shuffled
 from paceline.algorithms.schedules import scheduled
 from paceline.networks.actor import Actor
 from paceline.networks.layers import concat, masked_mean
@@ -46,11 +46,9 @@ class Cloning:
         if (fade and step >= fade) or not self._rate:
             return
         self.optimizer.learning_rate = scheduled("linear" if fade else "constant", self._rate, RATE_FLOOR, step, fade)
-        left = math.ceil(share * (self._settings.num_epoch or DEFAULT_EPOCHS) * self._batches)
-        while count := min(left, self._batches):
-            left -= count
-            order = torch.randperm(len(self._sequences))[: count * self._per_batch].to(self._sequences.device)
-            for rows in self._sequences[order].view(count, -1):
+        epochs, sequences = share * (self._settings.num_epoch or DEFAULT_EPOCHS), self._sequences
+        for order in shuffled(len(sequences), self._per_batch, self._batches, epochs, sequences.device):
+            for rows in sequences[order].flatten(1):
                 self._step(self.batch(rows))
 
     def batch(self, rows: Tensor) -> Transitions:

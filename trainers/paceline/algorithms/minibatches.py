@@ -23,6 +23,14 @@ class Minibatch(NamedTuple):
     real: Tensor
 
 
+def shuffled(total: int, size: int, per_epoch: int, epochs: float, device: torch.device) -> Iterator[Tensor]:
+    """Each epoch's [minibatches, size] places among `total`. The last epoch may be a part of one."""
+    left = math.ceil(epochs * per_epoch)
+    while count := min(left, per_epoch):
+        left -= count
+        yield torch.randperm(total)[: count * size].view(count, size).to(device)
+
+
 class MinibatchSampler:
     def __init__(self, size: int, sequence_length: int, epochs: float, device: torch.device) -> None:
         """`size` is in sequences."""
@@ -38,12 +46,9 @@ class MinibatchSampler:
     def __call__(self, sequences: Sequences) -> Iterator[Minibatch]:
         """What does not fill a last minibatch sits the epoch out."""
         per_epoch = len(sequences.rows) // self.size
-        left = math.ceil(self.epochs * per_epoch)
-        while count := min(left, per_epoch):
-            left -= count
-            order = torch.randperm(len(sequences.rows))[: count * self.size].to(self.device)
+        for order in shuffled(len(sequences.rows), self.size, per_epoch, self.epochs, self.device):
             rows, real = sequences.rows[order], sequences.real[order]
-            yield from map(Minibatch, rows.view(count, -1), rows[:, 0].view(count, -1), real.view(count, -1))
+            yield from map(Minibatch, rows.flatten(1), rows[:, :, 0], real.flatten(1))
 
     def example(self, data: Experience) -> Minibatch:
         """One of the right shape, which draws no random numbers."""

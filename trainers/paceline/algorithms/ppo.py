@@ -11,12 +11,13 @@ from paceline.algorithms.base import Algorithm
 from paceline.algorithms.buffers import UpdateBuffer
 from paceline.algorithms.entropy_floor import EntropyFloor
 from paceline.algorithms.experience import Experience, Mates, Rows, take
+from paceline.algorithms.joints import in_effect
 from paceline.algorithms.lag import PolicyLag, lag_weights
 from paceline.algorithms.learning_rate import AdaptiveLearningRate
 from paceline.algorithms.minibatches import Minibatch, MinibatchSampler, Sequences
 from paceline.algorithms.popart import PopArt
 from paceline.algorithms.sample_reuse import SampleReuse
-from paceline.algorithms.schedules import scheduled
+from paceline.algorithms.schedules import scheduled, warmed_gamma
 from paceline.algorithms.value_estimator import ValueEstimator, block_rows
 from paceline.networks.body import has_images
 from paceline.networks.critics import Critic, GroupCritic, ValueHeads
@@ -54,6 +55,7 @@ class PPO(Algorithm):
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, backend: Backend) -> None:
         super().__init__(spec, settings, backend)
+        self.hyperparameters = in_effect(self.hyperparameters, spec.actions)
         own, visual = self.hyperparameters, has_images(spec.sensors)
         critic, memory_size = self.build_critic()
         self.critic = critic.to(self.device)
@@ -71,8 +73,6 @@ class PPO(Algorithm):
         self.adaptive_rate = AdaptiveLearningRate(
             own.target_kl and own.target_kl * (own.image_kl_factor if visual else 1)
         )
-        self.advantage_lambd = None if spec.actions.branches else own.advantage_lambd
-        self.critic_rate = None if spec.actions.branches else own.critic_learning_rate
         floor = own.image_entropy_floor if visual and spec.actions.branches else 0.0
         self.entropy_floor = EntropyFloor(floor, reuse.steps_per_update, settings.max_steps, self.device)
         work = backend.step_work(spec, settings)
@@ -93,16 +93,19 @@ class PPO(Algorithm):
         return True
 
     def update(self, data: Experience) -> None:
-        rows, is_step, sequences = data.rows, data.is_step.to(self.device), self.sampler.cut(data)
+        own, rows, is_step, sequences = (
+            self.hyperparameters,
+            data.rows,
+            data.is_step.to(self.device),
+            self.sampler.cut(data),
+        )
 
         outputs, critic_memories = self.value_estimator(data, self.reuse.expiring(self.buffer))
         estimates = self.popart.from_outputs(outputs)
         values = estimates[:, : len(self.signals)]
-        returns = outcomes = self.lambda_returns(data, values, is_step, self.hyperparameters.lambd)
-        if (
-            self.advantage_lambd is not None
-        ):  # the critic needs far sight, and the actor little noise (Yuan et al. 2025)
-            outcomes = self.lambda_returns(data, values, is_step, self.advantage_lambd)
+        returns = outcomes = self.lambda_returns(data, values, is_step, own.lambd)
+        if own.advantage_lambd is not None:  # a critic needs far sight, and an actor little noise (Yuan et al. 2025)
+            outcomes = self.lambda_returns(data, values, is_step, own.advantage_lambd)
         advantages = (outcomes - self.baselines(estimates)).mean(1)
 
         self.set_learning_rate(advantages[is_step])
@@ -205,11 +208,13 @@ class PPO(Algorithm):
     def follow_schedules(self, step: int) -> None:
         own, end = self.hyperparameters, self.settings.max_steps
         self.rate = scheduled(own.learning_rate_schedule, own.learning_rate, 1e-10, step, end)
-        if self.critic_rate is not None:  # it must keep up even when the policy takes small steps
-            rate = scheduled(own.learning_rate_schedule, self.critic_rate, 1e-10, step, end)
+        if own.critic_learning_rate is not None:  # it must keep up even when the policy takes small steps
+            rate = scheduled(own.learning_rate_schedule, own.critic_learning_rate, 1e-10, step, end)
             self.optimizer.last_rate = len(list(self.critic.parameters())), rate
         epsilon = scheduled(own.epsilon_schedule, own.epsilon, 0.1, step, end)
         beta = scheduled(own.beta_schedule, own.beta, 1e-5, step, end)
+        gammas = [warmed_gamma(signal.gamma, step, own.gamma_warmup_steps) for signal in self.signals]
+        self.gammas.copy_(torch.tensor(gammas))
         self.epsilon.fill_(epsilon)
         self.beta.fill_(beta)
         self.entropy_floor.follow_schedule(step)

@@ -13,6 +13,7 @@ from paceline.algorithms.base import Algorithm
 from paceline.algorithms.buffers import ReplayBuffer
 from paceline.algorithms.experience import Experience, Rows, pad_sequences, padded_size, split, take
 from paceline.algorithms.head_start import HeadStart
+from paceline.algorithms.joints import in_effect
 from paceline.algorithms.lag import within_memory
 from paceline.algorithms.losses import generalized_advantages
 from paceline.algorithms.popart import PopArt
@@ -89,6 +90,7 @@ class SAC(Algorithm):
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, backend: Backend) -> None:
         super().__init__(spec, settings, backend)
+        self.hyperparameters = in_effect(self.hyperparameters, spec.actions)
         own, actions = self.hyperparameters, spec.actions
         inputs = self.critic_normalizers(own.normalize_critic_inputs)
         self.q1, self.q2 = (self.build_critic(inputs, actions.continuous, max(1, actions.choices)) for _ in range(2))
@@ -116,9 +118,11 @@ class SAC(Algorithm):
         self.popart = PopArt(len(self.signals), own.normalize_values).to(self.device)
         self.head_start, self.warm_start = HeadStart(own, actions), WarmStart()
         self.q_targets: QTargets | None = None
-        if own.q_targets and not actions.branches and not self.actor.memory_size:
+        if own.q_targets and not self.actor.memory_size:
             copies = [self.build_critic(inputs, actions.continuous) for _ in range(2)]
             self.q_targets = QTargets((self.q1, self.q2), copies, tau, backend)
+        self.policy_delay = own.policy_delay if self.q_targets else 1  # otherwise V must keep up with Q
+        self.q_step = backend.gradient_step(self.q_losses, [self.critic_optimizer])
 
     def learn(self, experience: Experience, step: int) -> bool:
         self.remember(experience)
@@ -130,11 +134,14 @@ class SAC(Algorithm):
 
         owed = own.gradient_steps * self.owed(step, own.steps_per_update) - self.updates
         for batch in self.minibatches(owed, self.gather):
-            self.gradient_step(batch)
-            self.update_target()
+            if self.updates % self.policy_delay:
+                self.q_step(batch)
+            else:
+                self.gradient_step(batch)
+                self.update_target()
+                self.auxiliary.clone(step)
             if self.q_targets:
                 self.q_targets.follow()
-            self.auxiliary.clone(step)
             self.updates, self.warm_start.done = self.updates + 1, self.warm_start.done + 1
 
         owed = max(0, self.owed(step, own.reward_signal_steps_per_update) - self.signal_updates)
@@ -157,7 +164,7 @@ class SAC(Algorithm):
             """[rows, signals]: the mean over branches of Q under one-hots or probabilities."""
             return q.squeeze(2) if choices is None else (q * choices[:, None]).sum(2) / branches
 
-        # Q learns the reward plus the target network's value of what came next.
+        # Q learns the reward plus a slowly changing value of what came next.
         with torch.no_grad():
             returns = batch.rewards + batch.discounts * self.next_values(batch.next_observations, next_memory)
         taken = batch.actions[:, size:] if branches else None
@@ -182,7 +189,7 @@ class SAC(Algorithm):
         values = self.popart(self.value(observations, memory=value_memory)[0]).squeeze(2)
         value_loss = 0.5 * masked_mean((values - soft_values) ** 2, real)
 
-        # The actor climbs Q1 once per branch, and for hybrid actions as often again for its continuous part.
+        # The actor climbs Q once per branch, and for hybrid actions as often again for its continuous part.
         climbs = max(1, branches) * (2 if size and branches else 1)
         climbed = lesser_q if self.q_targets else q1
         policy_loss = masked_mean(penalties.sum(1) - climbs * climbed.mean(1), real)
@@ -195,6 +202,11 @@ class SAC(Algorithm):
             "Losses/Q1 Loss": q1_loss,
             "Losses/Q2 Loss": q2_loss,
         }
+
+    def q_losses(self, batch: SACBatch) -> tuple[list[Tensor], dict[str, Tensor]]:
+        """For the steps that the actor sits out (Fujimoto et al. 2018). A recorded step drops what they do not need."""
+        _, statistics = self.losses(batch)
+        return [statistics["Losses/Q1 Loss"] + statistics["Losses/Q2 Loss"]], {}
 
     # The critics, and the replay buffer that they learn from.
 

@@ -10,6 +10,16 @@ from paceline.settings.fields import setting
 
 Schedule = Literal["linear", "constant"]
 
+LEAST_JOINTS = "A behaviour counts as a body if its actions are all continuous, and at least this many."
+BODY_KEYS = (
+    "critic_learning_rate",
+    "advantage_lambd",
+    "q_targets",
+    "policy_delay",
+    "favor_recent_steps",
+    "entropy_target_factor",
+)
+
 
 @define(kw_only=True)
 class OnPolicyHyperparameters:
@@ -32,11 +42,15 @@ class OnPolicyHyperparameters:
     sample_reuse: int = setting(1, "Updates that each step takes part in.", low=1)
     target_kl: float | None = setting(None, "Scale the learning rate to move the policy this far per update.", above=0)
     max_gradient_norm: float | None = setting(None, "Shorten any gradient that is longer than this.", above=0)
+    least_joints: int = setting(1, LEAST_JOINTS, low=1)
     critic_learning_rate: float | None = setting(
-        None, "The critic's own rate, if all actions are continuous. `target_kl` leaves it alone.", low=0
+        None, "For a body: the critic's own rate, which `target_kl` leaves alone.", low=0
     )
     advantage_lambd: float | None = setting(
-        None, "Lambda for the advantages alone, if all actions are continuous. Null means `lambd`.", low=0, high=1
+        None, "For a body: lambda for the advantages alone. Null means `lambd`.", low=0, high=1
+    )
+    gamma_warmup_steps: int = setting(
+        0, "Steps over which each `gamma` rises to its value, from looking a fifth as far ahead.", low=0
     )
     normalize_values: bool = setting(False, "Let the critic learn values scaled by their running mean and deviation.")
     hold_final_values: bool = setting(
@@ -87,13 +101,12 @@ class SACHyperparameters:
     )
     gradient_steps: int = setting(1, "Gradient steps in one update.", low=1)
     n_step: int = setting(1, "Rewards that a target sums before it trusts the critic. Always 1 with memory.", low=1)
-    q_targets: bool = setting(
-        False,
-        "Value the next state by the Q networks themselves, if all actions are continuous and there is no memory.",
-    )
-    favor_recent_steps: bool = setting(False, "Replay a step more often, the newer it is.")
+    least_joints: int = setting(1, LEAST_JOINTS, low=1)
+    q_targets: bool = setting(False, "For a body without memory: value the next state by the Q networks themselves.")
+    policy_delay: int = setting(1, "With `q_targets`: the Q networks' gradient steps for each of the actor's.", low=1)
+    favor_recent_steps: bool = setting(False, "For a body: replay a step more often, the newer it is.")
     entropy_target_factor: float = setting(
-        1.0, "Multiplies the entropy target of -1 per continuous action. Less keeps the actions more random."
+        1.0, "For a body: multiplies the entropy target of -1 per action. Less keeps the actions more random."
     )
     critic_layer_norm: bool = setting(False, "Normalise the critics' layers, which steadies frequent updates.")
     normalize_critic_inputs: bool = setting(False, "Give the critics scaled observations even without `normalize`.")

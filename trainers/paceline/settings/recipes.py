@@ -20,6 +20,7 @@ _POCA = {
     "image_entropy_floor": 0.5,
 }
 _PPO = _POCA | {
+    "least_joints": 3,
     "critic_learning_rate": 0.001,
     "advantage_lambd": 0.7,
     "critic_layer_norm": True,
@@ -28,7 +29,9 @@ _PPO = _POCA | {
 _SAC = {
     "gradient_steps": 2,
     "n_step": 2,
+    "least_joints": 3,
     "q_targets": True,
+    "policy_delay": 2,
     "favor_recent_steps": True,
     "entropy_target_factor": 0.5,
     "critic_layer_norm": True,
