@@ -83,9 +83,9 @@ def score(name: str, act: Act) -> float:
     return float(returns.mean())
 
 
-def race_sb3(name: str, task: Task, seed: int) -> Arrival:
+def race_sb3(name: str, task: Task, seed: int, clock: Callable[[], float] = time.perf_counter) -> Arrival:
     torch.set_num_threads(1)
-    started, arrival = time.perf_counter(), None
+    started, arrival = clock(), None
     env = make_vec_env(name, task.envs, seed)
     env = VecNormalize(env) if task.normalize else env
     model = getattr(sb3, task.algorithm)("MlpPolicy", env, seed=seed, device="cpu", **task.zoo)
@@ -96,10 +96,10 @@ def race_sb3(name: str, task: Task, seed: int) -> Arrival:
     def carry_on(_locals: Any, _globals: Any) -> bool:
         nonlocal started, arrival
         if model.num_timesteps % task.every < task.envs:
-            paused = time.perf_counter()
+            paused = clock()
             if score(name, act) >= task.target:
                 arrival = model.num_timesteps, paused - started
-            started += time.perf_counter() - paused
+            started += clock() - paused
         return arrival is None
 
     model.learn(task.steps, carry_on)

@@ -8,7 +8,6 @@ key of the behaviour: `--set hyperparameters.n_step=1`.
 """
 
 import argparse
-import logging
 import statistics
 import tempfile
 import time
@@ -18,10 +17,8 @@ from typing import Any
 
 import yaml
 
-import paceline
-from benchmarks.efficiency import CONFIGS, exported_models, resumed, score
+from benchmarks.efficiency import CONFIGS, exported_models, resumed, score, train_on_one_core
 from benchmarks.race import with_range
-from paceline.settings.assignments import read_assignments
 
 # SAC: the mean of CrossQ (Bhatt et al. 2024) and SimbaV2 (Lee et al. 2025) at 100,000 steps, from the curves released
 # with the latter. PPO: CleanRL's (Huang et al. 2022) at 1,000,000.
@@ -34,15 +31,12 @@ EPISODES, EPISODES_ON_THE_WAY = 20, 4
 
 def run(job: dict[str, Any]) -> dict[str, Any]:
     """Each score is of the kind that it is compared with: CleanRL's are of sampled actions, and the papers' are not."""
-    logging.disable(logging.WARNING)
     config = yaml.safe_load((CONFIGS / f"bodies-{job['algorithm']}.yaml").read_text(encoding="utf-8"))
     env, deterministic = f"gym:{job['body']}-v4", job["algorithm"] == "sac"
-    config["env_settings"] |= {"env_path": env, "seed": job["seed"], "in_process": True}  # so one clock counts all
-    changes = read_assignments(f"default_settings.{change}" for change in job["changes"])
+    config["env_settings"]["env_path"] = env
     with tempfile.TemporaryDirectory() as folder:
-        config |= {"torch_settings": {"threads": 1}, "checkpoint_settings": {"results_dir": folder}}
         started = time.process_time()
-        paceline.train(config, overrides=changes)
+        train_on_one_core(config, job, folder)
         seconds = time.process_time() - started
         *earlier, last = exported_models(Path(folder)).items()
         curve = [(step, score(model, EPISODES_ON_THE_WAY, env, deterministic)) for step, model in earlier]

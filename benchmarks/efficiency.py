@@ -4,15 +4,16 @@ A run's figure is the step of its first exported model that gets 90% of the way 
 score. Runs are appended to a JSON-lines file, and those already there are not repeated.
 
 With ML-Agents' defaults, PPO never reaches the mark on a Gymnasium task. There the baseline is Stable-Baselines3, with
-the settings that its RL Zoo tuned for that task.
+the settings that its RL Zoo tuned for that task. For walking bodies, see `benchmarks.bodies`.
 
-    pip install "gymnasium[box2d,mujoco]" stable-baselines3
-    python -m benchmarks.efficiency results.jsonl
+    pip install "gymnasium[box2d,mujoco]" stable-baselines3 matplotlib
+    python -m benchmarks.efficiency results.jsonl --plot curves.png
 """
 
 import argparse
 import json
 import logging
+import math
 import multiprocessing
 import statistics
 import tempfile
@@ -40,6 +41,7 @@ CONFIGS = Path(__file__).resolve().parent.parent / "config"
 ARMS: dict[str, dict[str, Any]] = {"baseline": {}, "recipe": {"recipe": "efficient"}}
 CHECKPOINTS = 120
 SPACING = 1.1  # models are scored at steps at least this factor apart
+IN_ZOO = ("CartPole", "Pendulum", "Acrobot", "LunarLander")
 FINAL_FACTOR = 3  # the last model plays this many times the task's episodes
 
 
@@ -48,7 +50,7 @@ class Task(NamedTuple):
     algorithm: str
     steps: int  # the run is stopped here; schedules still follow the config's max_steps
     random: float
-    best: float
+    best: float  # for Hopper and HalfCheetah, what CleanRL reports for its PPO
     episodes: int
     held_out: bool = False  # the recipe was not tuned on it
     share: float = 0.9  # of the way from random to best
@@ -65,6 +67,8 @@ TASKS = {
     "camera": Task("camera.yaml", "ppo", 60_000, 0, 0.97, 160),
     "CartPole": Task("CartPole-v1", "ppo", 300_000, 22, 500, 16),
     "Pendulum": Task("Pendulum-v1", "ppo", 300_000, -1200, -150, 32),
+    "HalfCheetah": Task("HalfCheetah-v5", "ppo", 500_000, -280, 1440, 4),
+    "Hopper": Task("Hopper-v5", "ppo", 500_000, 18, 2380, 8),
     # Neither arm gets 90% of the way within its budget.
     "catch": Task("catch.yaml", "ppo", 150_000, 0.3, 1, 160, held_out=True, share=0.43),
     "squad": Task("squad.yaml", "poca", 60_000, 0.125, 1, 480, held_out=True),
@@ -114,16 +118,26 @@ def score(model: Path, episodes: int, env_path: str, deterministic: bool = False
     return float(np.mean(result.group_returns or result.returns))
 
 
+def train_on_one_core(
+    config: dict[str, Any], job: dict[str, Any], folder: str, callback: Callable[..., bool] | None = None
+) -> None:
+    """The game runs in this process, so that one clock counts all the work."""
+    logging.disable(logging.WARNING)
+    config = config | {"torch_settings": {"threads": 1}, "checkpoint_settings": {"results_dir": folder}}
+    config["env_settings"] = config["env_settings"] | {"seed": job["seed"], "in_process": True}
+    changes = read_assignments(f"default_settings.{change}" for change in job["changes"])
+    paceline.train(config, overrides=changes, callback=callback)
+
+
 def run(job: dict[str, Any]) -> dict[str, Any]:
     """A whole run goes on to the task's budget, and any other stops once it has reached the mark."""
     task, whole = TASKS[job["task"]], job["whole"]
-    if job["arm"] == "baseline" and task.algorithm == "ppo" and not task.source.endswith(".yaml"):
+    if job["arm"] == "baseline" and job["task"] in IN_ZOO:
         return job | zoo_run(task, job["seed"])
     block, env = configured(task, job["arm"])
     curve: list[tuple[int, float]] = []
     spent_by: dict[int, float] = {}  # CPU seconds, by the step of a model
     scoring = 0.0
-    logging.disable(logging.WARNING)
 
     def score_new_models(last_too: bool) -> None:
         nonlocal scoring
@@ -143,11 +157,8 @@ def run(job: dict[str, Any]) -> dict[str, Any]:
         return spent or (not whole and first_reached(curve, task) is not None)
 
     with tempfile.TemporaryDirectory() as folder:
-        config = {"default_settings": block, "env_settings": env | {"seed": job["seed"], "in_process": True}}
-        config |= {"torch_settings": {"threads": 1}, "checkpoint_settings": {"results_dir": folder}}
-        changes = read_assignments(f"default_settings.{change}" for change in job["changes"])
         started = time.process_time()
-        paceline.train(config, overrides=changes, callback=should_stop)
+        train_on_one_core({"default_settings": block, "env_settings": env}, job, folder, should_stop)
         score_new_models(last_too=True)
     return job | {"curve": curve, "cpu_seconds": spent_by[first_reached(curve, task) or curve[-1][0]]}
 
@@ -156,14 +167,15 @@ def zoo_run(task: Task, seed: int) -> dict[str, Any]:
     """It stops at the mark, and is scored by its best actions, as its users do."""
     from benchmarks.against_sb3 import PPO_ZOO, race_sb3
 
-    arrival = race_sb3(task.source, PPO_ZOO[task.source]._replace(target=task.mark), seed)
+    arrival = race_sb3(task.source, PPO_ZOO[task.source]._replace(target=task.mark), seed, time.process_time)
     return {"curve": [(arrival[0], task.mark)] if arrival else [], "cpu_seconds": arrival[1] if arrival else None}
 
 
 def resumed(results: Path, run: Callable[..., Any], wanted: list[dict[str, Any]], jobs: int) -> list[dict[str, Any]]:
     """All that the file holds, once it has each wanted run. A result repeats the keys of its job."""
     results.touch()
-    found = [json.loads(line) for line in results.read_text(encoding="utf-8").splitlines()]
+    lines = results.read_text(encoding="utf-8").splitlines()
+    found = [{"changes": [], "cpu_seconds": math.nan} | json.loads(line) for line in lines]  # an older file has neither
     missing = [job for job in wanted if not any(job.items() <= each.items() for each in found)]
     with multiprocessing.get_context("spawn").Pool(jobs) as pool:
         for result in pool.imap_unordered(run, missing):
@@ -208,6 +220,30 @@ def table(runs: dict[str, dict[str, list[Any]]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
+def plot(runs: dict[str, dict[str, list[Any]]], path: Path) -> None:
+    """The median over seeds, and their range. A run that stopped at the mark keeps its last score."""
+    from matplotlib.figure import Figure
+
+    names = [name for name in TASKS if runs[name]["recipe"]]
+    rows = math.ceil(len(names) / 4)
+    figure = Figure((12, 2.2 * rows), layout="constrained")
+    for place, name in enumerate(names, 1):
+        task, axes = TASKS[name], figure.add_subplot(rows, 4, place)
+        steps = np.geomspace(task.steps / 100, task.steps, 40)
+        for index, arm in enumerate(ARMS):
+            curves = [each["curve"] for each in runs[name][arm] if len(each["curve"]) > 1]  # a peer's is one point
+            if curves:
+                scores = np.array([np.interp(steps, *zip(*curve)) for curve in curves])
+                axes.semilogx(steps, np.median(scores, 0), label=arm, color=f"C{index}")
+                axes.fill_between(steps, scores.min(0), scores.max(0), alpha=0.2, linewidth=0, color=f"C{index}")
+        axes.axhline(task.mark, color="grey", linestyle=":")
+        axes.set_title(name + ", held out" * task.held_out, fontsize=10)
+    figure.axes[0].legend()
+    figure.supxlabel("steps")
+    figure.supylabel("score of the exported model")
+    figure.savefig(path, dpi=80)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("results", type=Path)
@@ -217,6 +253,7 @@ def main() -> None:
     parser.add_argument("--whole", type=int, default=1, help="how many of the recipe's seeds run on, for a final score")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="keys of the behaviour")
     parser.add_argument("--jobs", type=int, default=1, help="runs at once")
+    parser.add_argument("--plot", type=Path, help="needs matplotlib")
     options = parser.parse_args()
     wanted = [
         {"task": task, "arm": arm, "changes": options.set, "seed": seed}
@@ -230,6 +267,8 @@ def main() -> None:
         if each["changes"] == options.set:
             runs[each["task"]][each["arm"]].append(each)
     print(table(runs))
+    if options.plot:
+        plot(runs, options.plot)
 
 
 if __name__ == "__main__":
