@@ -1,7 +1,7 @@
 """How well demonstrations, curiosity and curricula teach. Prints the tables of docs/benchmarks.md.
 
-python benchmarks/teaching.py vault [--seeds 5]
-python benchmarks/teaching.py ball [--seeds 3]
+python benchmarks/teaching.py vault [--seeds 5] [--recipe efficient]
+python benchmarks/teaching.py ball [--seeds 3] [--recipe efficient]
 python benchmarks/teaching.py recordings FILE.demo ...
 """
 
@@ -26,6 +26,7 @@ from paceline.rewards.recordings import RAW_ACTION_SCALE
 from paceline.run.launch import train
 from paceline.settings import BehaviorSettings, CloningSettings, NetworkSettings, PPOHyperparameters
 from paceline.settings.reader import read_settings
+from paceline.settings.recipes import RECIPES
 from paceline_envs.env import Actions, Steps
 from paceline_envs.opening import open_env
 from paceline_envs.options import EnvOptions
@@ -54,11 +55,12 @@ def config(name: str) -> dict[str, Any]:
     return loaded
 
 
-def trained(settings: dict[str, Any], seed: int) -> bytes:
+def trained(settings: dict[str, Any], seed: int, recipe: str | None = None) -> bytes:
     with tempfile.TemporaryDirectory() as results:
         overrides = {
             "env_settings": {"seed": seed, "in_process": True},
             "checkpoint_settings": {"results_dir": results},
+            "behaviors": {name: {"recipe": recipe} for name in settings["behaviors"]},
         }
         (model,) = train(read_settings(settings, overrides), owns_process=False).values()
         return model.read_bytes()
@@ -83,7 +85,8 @@ def heading(*cells: str) -> None:
 def vault(arguments: argparse.Namespace) -> None:
     heading("Method", "Config", "Seeds solved", "Return by seed")
     for method, name in VAULT_CONFIGS.items():
-        returns = [score(trained(config(name), seed), "Vault", seed) for seed in range(1, arguments.seeds + 1)]
+        seeds = range(1, arguments.seeds + 1)
+        returns = [score(trained(config(name), seed, arguments.recipe), "Vault", seed) for seed in seeds]
         solved = f"{sum(each >= SOLVED for each in returns)} of {len(returns)}"
         row(method, f"`{name}.yaml`", solved, ", ".join(f"{each:.2f}" for each in returns))
 
@@ -104,7 +107,7 @@ def ball(arguments: argparse.Namespace) -> None:
             demo, recorder = Path(folder) / "teacher.demo", Recorder(episodes=20)
             teacher = score(trained(config("ball"), seed), "Ball", seed, recorder)
             recorder.save(demo)
-            pupil = score(trained(ball_pupil(demo), seed), "Ball", seed + 1000)
+            pupil = score(trained(ball_pupil(demo), seed, arguments.recipe), "Ball", seed + 1000)
             row(seed, f"{teacher:.1f}", len(load_demonstrations(demo)), f"{pupil:.1f}")
 
 
@@ -172,6 +175,8 @@ def main() -> None:
         options.set_defaults(table=table)
         if table is recordings:
             options.add_argument("files", type=Path, nargs="+")
+        else:
+            options.add_argument("--recipe", choices=list(RECIPES), help="for the learner, and not for a teacher")
     arguments = parser.parse_args()
     logging.disable(logging.INFO)
     torch.set_num_threads(1)
