@@ -73,7 +73,7 @@ TASKS = {
     "catch": Task("catch.yaml", "ppo", 150_000, 0.3, 1, 160, held_out=True, share=0.43),
     "squad": Task("squad.yaml", "poca", 60_000, 0.125, 1, 480, held_out=True),
     "picker": Task("picker.yaml", "ppo", 100_000, 2.9, 10, 320, held_out=True),
-    "walker": Task("walker.yaml", "ppo", 200_000, 37, 199, 20, held_out=True),
+    "walker": Task("walker.yaml", "ppo", 200_000, 37, 199, 20),
     "Acrobot": Task("Acrobot-v1", "ppo", 300_000, -500, -80, 16, held_out=True),
     "LunarLander": Task("LunarLander-v3", "ppo", 500_000, -180, 280, 12, held_out=True),
     "ball-sac": Task("ball-sac.yaml", "sac", 60_000, 0, 100, 24),

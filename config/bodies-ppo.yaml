@@ -10,6 +10,7 @@ default_settings:
     batch_size: 256
     buffer_size: 8192
     beta: 0
+    advantage_lambd: 0.7
     gamma_warmup_steps: 110000
   network_settings:
     normalize: true

@@ -200,7 +200,22 @@ def test_each_gamma_warms_up_from_a_fifth_of_its_sight(trainer, warmup, step, po
 def test_the_recipe_takes_three_continuous_actions_for_a_body(actions, branches, written, is_body):
     block = {"recipe": "efficient", "hyperparameters": written}
     ppo, sac = (build(trainer, spec_with(actions, branches), **block) for trainer in ("ppo", "sac"))
-    assert ppo.hyperparameters.advantage_lambd == (0.7 if is_body else None)
+    assert ppo.hyperparameters.critic_learning_rate == (0.001 if is_body else None)
     assert (sac.policy_delay, sac.hyperparameters.favor_recent_steps) == ((2, True) if is_body else (1, False))
     assert sac.entropy.targets[0].item() == -actions * (0.5 if is_body else 1)
     assert sac.settings.hyperparameters.q_targets  # the saved config still has it, for when the game grows
+
+
+@pytest.mark.parametrize(
+    ("actions", "block", "target"),
+    [
+        (2, {"recipe": "efficient"}, 0.01),
+        (6, {"recipe": "efficient"}, 0.01),
+        (24, {"recipe": "efficient"}, 0.0025),
+        (24, {"recipe": "efficient", "hyperparameters": {"target_kl_actions": None}}, 0.01),
+        (24, {"hyperparameters": {"target_kl": 0.02}}, 0.02),
+    ],
+)
+@pytest.mark.parametrize("trainer", ["ppo", "poca"])
+def test_many_joints_share_the_recipes_target_kl(trainer, actions, block, target):
+    assert build(trainer, spec_with(actions, ()), **block).adaptive_rate.target_kl == approx(target)

@@ -7,10 +7,22 @@ ever on those unlearns the task, so steps shrink when advantages vary much less 
 import math
 from collections.abc import Mapping
 
+from paceline.settings.hyperparameters import OnPolicyHyperparameters
+
 LEAST_FACTOR, GREATEST_FACTOR = 0.25, 20.0
 QUIET = 0.5  # steps shrink below this share of the usual variance
 # A run recovers from a change in the rewards' size within a few times this many updates, and ignores a freak reward.
 MEMORY_UPDATES, GREATEST_SURPRISE = 1000, 10
+
+
+def target_kl_for(own: OnPolicyHyperparameters, continuous_actions: int, visual: bool) -> float | None:
+    """It is a mean over actions, while the whole policy moves by their sum. So many actions each get less."""
+    if own.target_kl is None:
+        return None
+    share = 1.0
+    if own.target_kl_actions and continuous_actions > own.target_kl_actions:
+        share = own.target_kl_actions / continuous_actions
+    return own.target_kl * share * (own.image_kl_factor if visual else 1)
 
 
 class AdaptiveLearningRate:

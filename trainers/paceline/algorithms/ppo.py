@@ -13,7 +13,7 @@ from paceline.algorithms.entropy_floor import EntropyFloor
 from paceline.algorithms.experience import Experience, Mates, Rows, take
 from paceline.algorithms.joints import in_effect
 from paceline.algorithms.lag import PolicyLag, lag_weights
-from paceline.algorithms.learning_rate import AdaptiveLearningRate
+from paceline.algorithms.learning_rate import AdaptiveLearningRate, target_kl_for
 from paceline.algorithms.minibatches import Minibatch, MinibatchSampler, Sequences
 from paceline.algorithms.popart import PopArt
 from paceline.algorithms.sample_reuse import SampleReuse
@@ -70,9 +70,7 @@ class PPO(Algorithm):
         # What the paper lacks. Each does nothing unless the config turns it on.
         self.reuse = reuse = SampleReuse(own, visual)
         self.popart = PopArt(len(self.signals), own.normalize_values).to(self.device)
-        self.adaptive_rate = AdaptiveLearningRate(
-            own.target_kl and own.target_kl * (own.image_kl_factor if visual else 1)
-        )
+        self.adaptive_rate = AdaptiveLearningRate(target_kl_for(own, spec.actions.continuous, visual))
         floor = own.image_entropy_floor if visual and spec.actions.branches else 0.0
         self.entropy_floor = EntropyFloor(floor, reuse.steps_per_update, settings.max_steps, self.device)
         work = backend.step_work(spec, settings)

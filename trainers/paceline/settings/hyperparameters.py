@@ -41,6 +41,9 @@ class OnPolicyHyperparameters:
     updates_per_buffer: int = setting(1, "Update this many times while `buffer_size` steps are gathered.", low=1)
     sample_reuse: int = setting(1, "Updates that each step takes part in.", low=1)
     target_kl: float | None = setting(None, "Scale the learning rate to move the policy this far per update.", above=0)
+    target_kl_actions: int | None = setting(
+        None, "With more continuous actions than this, `target_kl` shrinks in proportion.", low=1
+    )
     max_gradient_norm: float | None = setting(None, "Shorten any gradient that is longer than this.", above=0)
     least_joints: int = setting(1, LEAST_JOINTS, low=1)
     critic_learning_rate: float | None = setting(

@@ -12,6 +12,7 @@ _POCA = {
     "updates_per_buffer": 8,
     "sample_reuse": 3,
     "target_kl": 0.01,
+    "target_kl_actions": 6,
     "max_gradient_norm": 0.5,
     "normalize_values": True,
     "hold_final_values": True,
@@ -22,7 +23,6 @@ _POCA = {
 _PPO = _POCA | {
     "least_joints": 3,
     "critic_learning_rate": 0.001,
-    "advantage_lambd": 0.7,
     "critic_layer_norm": True,
     "normalize_critic_inputs": True,
 }
