@@ -201,6 +201,9 @@ def test_the_recipe_takes_three_continuous_actions_for_a_body(actions, branches,
     block = {"recipe": "efficient", "hyperparameters": written}
     ppo, sac = (build(trainer, spec_with(actions, branches), **block) for trainer in ("ppo", "sac"))
     assert ppo.hyperparameters.critic_learning_rate == (0.001 if is_body else None)
+    own = written | {"advantage_lambd": 0.7}
+    with_lambd = build("ppo", spec_with(actions, branches), recipe="efficient", hyperparameters=own)
+    assert with_lambd.hyperparameters.advantage_lambd == (0.7 if is_body else None)
     assert (sac.policy_delay, sac.hyperparameters.favor_recent_steps) == ((2, True) if is_body else (1, False))
     assert sac.entropy.targets[0].item() == -actions * (0.5 if is_body else 1)
     assert sac.settings.hyperparameters.q_targets  # the saved config still has it, for when the game grows
