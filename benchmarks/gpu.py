@@ -24,7 +24,8 @@ from benchmarks import fingerprints, learner
 from benchmarks.race import ROOT
 from paceline.acceleration.device import WORK_FOR_A_GPU, find_device, step_work
 from paceline.storage.archive import read_checkpoint
-from paceline.studies.scoring.evaluation import PlaySettings, evaluate
+from paceline.studies.scoring.evaluation import evaluate
+from paceline.studies.scoring.playing import PlaySettings
 from paceline_envs.errors import PacelineError
 from paceline_envs.options import EnvOptions
 

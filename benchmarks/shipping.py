@@ -17,7 +17,8 @@ import paceline
 from benchmarks.efficiency import CONFIGS, TASKS, baseline, exported_models, score, with_recipes
 from paceline.settings.document import as_text
 from paceline.studies.demonstrations import record
-from paceline.studies.scoring.evaluation import PlaySettings, evaluate
+from paceline.studies.scoring.evaluation import evaluate
+from paceline.studies.scoring.playing import PlaySettings
 from paceline_envs.options import EnvOptions
 
 # The steps for which each teacher trains with the recipe, and the episodes that are recorded of it.

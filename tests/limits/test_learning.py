@@ -17,7 +17,7 @@ from paceline.report.runs import read_runs
 from paceline.storage.archive import read_checkpoint
 from paceline.studies.scoring.arena import Subject
 from paceline.studies.scoring.comparison import Comparison
-from paceline.studies.scoring.evaluation import PlaySettings
+from paceline.studies.scoring.playing import PlaySettings
 from paceline_envs.errors import PacelineError
 from paceline_envs.options import EnvOptions
 from support.road_game import ROAD, road_arguments, road_config

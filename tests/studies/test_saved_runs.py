@@ -17,7 +17,7 @@ from paceline.settings.reader import read_settings
 from paceline.storage.folder import read_configuration
 from paceline.storage.origins import newest_checkpoint
 from paceline.studies.models import find_models
-from paceline.studies.scoring.evaluation import PlaySettings
+from paceline.studies.scoring.playing import PlaySettings
 from paceline.studies.trained_game import trained_options
 from paceline.workers.pools import game_process
 from paceline_envs.adapters.common import idle_actions

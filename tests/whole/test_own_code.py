@@ -16,7 +16,7 @@ import paceline
 from paceline import plugin
 from paceline.cli.main import main
 from paceline.settings.reader import read_settings
-from paceline.studies.scoring.evaluation import PlaySettings
+from paceline.studies.scoring.playing import PlaySettings
 from paceline_envs.options import EnvOptions
 from support.cue_game import Cues, block
 

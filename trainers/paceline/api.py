@@ -183,7 +183,7 @@ def _subject(
 ) -> "Subject":
     from paceline.studies.scoring.arena import Subject
     from paceline.studies.scoring.comparison import chosen_objective
-    from paceline.studies.scoring.evaluation import PlaySettings
+    from paceline.studies.scoring.playing import PlaySettings
     from paceline_envs.env import Sampler
 
     options = env if isinstance(env, EnvOptions) else EnvOptions(str(env), port=0) if env else EnvOptions()

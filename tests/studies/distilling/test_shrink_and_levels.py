@@ -14,7 +14,8 @@ from paceline.settings import NetworkSettings
 from paceline.studies.distilling import shrinking, visits
 from paceline.studies.levels.grading import chance_for
 from paceline.studies.scoring.arena import Scale
-from paceline.studies.scoring.evaluation import PlaySettings, evaluate
+from paceline.studies.scoring.evaluation import evaluate
+from paceline.studies.scoring.playing import PlaySettings
 from paceline_envs.env import Steps
 from paceline_envs.errors import PacelineError
 from paceline_envs.options import EnvOptions

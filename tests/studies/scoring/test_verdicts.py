@@ -6,7 +6,7 @@ import pytest
 
 from paceline.cli.main import main
 from paceline.studies.models import ModelSet
-from paceline.studies.scoring.evaluation import PlaySettings
+from paceline.studies.scoring.playing import PlaySettings
 from support.track_game import Driver, track
 
 DRIVERS = {  # four moves finish the race

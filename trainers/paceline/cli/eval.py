@@ -11,7 +11,8 @@ from paceline.cli.env_flags import add_env_arguments, at_least, env_options
 from paceline.cli.progress import progress_bar
 from paceline.cli.run_flags import add_run_argument
 from paceline.inference.scoring import STEP_LIMIT
-from paceline.studies.scoring.evaluation import PlaySettings, describe, evaluate
+from paceline.studies.scoring.evaluation import describe, evaluate
+from paceline.studies.scoring.playing import PlaySettings
 from paceline_envs.env import Sampler
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from paceline.report.comparison import ComparisonSection, sections_text
+from paceline.report.sections import ComparisonSection, sections_text
 from paceline.results import CloneResult
 
 NO_BETTER = (

@@ -1,24 +1,16 @@
 """A comparison in words and tables, for the console and as a page. Both show the same sections."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from html import escape
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 from paceline.report.charts import Line, chart
-from paceline.report.frame import html_page, html_table
 from paceline.report.limits import limit_heads, limit_text
+from paceline.report.sections import ComparisonSection, mean_text, number_text, sections_page, sections_text
 
 Plain = dict[str, Any]
 TOO_CLOSE = "too close to tell"
 MIXED = "mixed"
-
-
-class ComparisonSection(NamedTuple):
-    title: str
-    verdicts: list[str]
-    tables: list[list[list[str]]]  # the first row of each is its head
-    figure: str = ""
 
 
 def comparison_text(comparison: Plain) -> str:
@@ -28,29 +20,6 @@ def comparison_text(comparison: Plain) -> str:
 def comparison_page(comparison: Plain) -> str:
     names = comparison["models"]
     return sections_page(f"{len(names)} models compared", names, _sections(comparison))
-
-
-def sections_text(sections: Iterable[ComparisonSection]) -> str:
-    lines = []
-    for section in sections:
-        lines += [section.title, ""]
-        for table in section.tables:
-            widths = [max(map(len, column)) for column in zip(*table)]
-            lines += ["  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in table] + [""]
-        lines += [*section.verdicts, ""]
-    return "\n".join(lines).rstrip()
-
-
-def sections_page(title: str, legend: Iterable[str], sections: Iterable[ComparisonSection]) -> str:
-    body = ""
-    for section in sections:
-        verdicts = "".join(f"<li>{escape(verdict)}</li>" for verdict in section.verdicts)
-        tables = [
-            html_table([*map(escape, head)], ([*map(escape, row)] for row in rows)) for head, *rows in section.tables
-        ]
-        body += f'<section><h2>{escape(section.title)}</h2><ul class="signs">{verdicts}</ul>{"<br>".join(tables)}'
-        body += f'<br><div class="charts lead">{section.figure}</div></section>'
-    return html_page(title, legend, body)
 
 
 def _sections(comparison: Plain) -> Iterator[ComparisonSection]:
@@ -68,7 +37,7 @@ def _behavior(behavior: str, found: Plain, comparison: Plain) -> ComparisonSecti
     table += [[tag, *(_statistic(row["statistics"][tag]) for row in rows)] for tag in rows[0]["statistics"]]
     table += _limit_rows(rows)
     if max(comparison["seeds"]) > 1:
-        table.append([f"{measure} by seed", *(", ".join(map(_number, row["by_seed"])) for row in rows)])
+        table.append([f"{measure} by seed", *(", ".join(map(number_text, row["by_seed"])) for row in rows)])
     verdicts = [
         _verdict(index, row["against_first"], evidence(row["against_first"], measure, names[0]), comparison)
         for index, row in enumerate(rows)
@@ -193,20 +162,6 @@ def _unfinished(comparison: Plain, behavior: str | None = None) -> list[str]:
         for each in comparison["unfinished"]
         if behavior in (None, each["behavior"])
     ]
-
-
-def mean_text(value: Mapping[str, Any]) -> str:
-    mean = value["mean"]
-    ends = value["interval_95"]
-    if not ends:
-        return _number(mean)
-    if math.isclose(mean - ends[0], ends[1] - mean, rel_tol=1e-3, abs_tol=1e-12):
-        return f"{mean:.4g} +/- {(ends[1] - ends[0]) / 2:.2g}"
-    return f"{mean:.4g} ({ends[0]:.3g} to {ends[1]:.3g})"
-
-
-def _number(mean: float | None) -> str:
-    return "not reported" if mean is None else f"{mean:.4g}"
 
 
 def _statistic(value: Plain) -> str:

@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Mapping
 from typing import Any
 
-from paceline.report.comparison import TOO_CLOSE, ComparisonSection, mean_text, sections_text
+from paceline.report.comparison import TOO_CLOSE
 from paceline.report.limits import limit_heads, limit_text
+from paceline.report.sections import ComparisonSection, mean_text, sections_text
 from paceline.results import LevelsResult
 
 FAR_OFF = 0.15  # of the way from random play to the best

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from paceline.report.charts import Line, chart
-from paceline.report.comparison import ComparisonSection, mean_text, sections_page, sections_text
 from paceline.report.limits import limit_heads, limit_text
+from paceline.report.sections import ComparisonSection, mean_text, sections_page, sections_text
 from paceline.results import ScoredNetwork, ShrinkResult
 
 

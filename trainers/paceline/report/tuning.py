@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from paceline.report.charts import Line, chart
-from paceline.report.comparison import TOO_CLOSE, ComparisonSection, mean_text, sections_page, sections_text
+from paceline.report.comparison import TOO_CLOSE
+from paceline.report.sections import ComparisonSection, mean_text, sections_page, sections_text
 from paceline.results import TuneResult
 from paceline.settings.document import as_text
 

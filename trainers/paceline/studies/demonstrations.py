@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from paceline.inference.scoring import look, play
-from paceline.studies.scoring.evaluation import PlaySettings
+from paceline.studies.scoring.playing import PlaySettings
 from paceline_envs.errors import EnvStopped, PacelineError
 from paceline_envs.unity.demos import Demonstrations
 from paceline_envs.unity.recordings import Recorder

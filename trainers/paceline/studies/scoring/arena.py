@@ -22,7 +22,7 @@ from paceline.storage.actors import SavedActor, named_actors
 from paceline.storage.naming import find_run
 from paceline.studies.models import ModelSet
 from paceline.studies.scoring.comparison import RETURN, saved_objective
-from paceline.studies.scoring.evaluation import Cast, PlaySettings
+from paceline.studies.scoring.playing import Cast, PlaySettings
 from paceline.studies.scoring.tournament import outcomes
 from paceline.studies.scoring.verdicts import BETTER, FALSE_ALARMS, NEARLY_ALL, judge_pair
 from paceline_envs.env import Actions, Env, Steps

@@ -17,7 +17,7 @@ from paceline.limits.judging import Checks, check_limits, limit_results, limit_s
 from paceline.settings import ObjectiveSettings
 from paceline.storage.folder import listed_steps, read_status
 from paceline.studies.models import ModelSet
-from paceline.studies.scoring.evaluation import Cast, Played, PlaySettings
+from paceline.studies.scoring.playing import Cast, Played, PlaySettings
 from paceline.studies.scoring.tournament import can_meet, games_between, outcomes, ratings
 from paceline.studies.scoring.verdicts import (
     FALSE_ALARMS,

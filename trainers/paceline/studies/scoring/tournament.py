@@ -8,7 +8,7 @@ from typing import Any
 from paceline.inference.scorer import Score, Source
 from paceline.inference.scoring import Entrant, play_entrants
 from paceline.studies.models import ModelSet
-from paceline.studies.scoring.evaluation import Cast, PlaySettings
+from paceline.studies.scoring.playing import Cast, PlaySettings
 from paceline_envs.env import Env
 
 FIRST_RATING = 1200.0
