@@ -1,13 +1,22 @@
 """One LSTM layer. Its memory vector is [hidden, cell]."""
 
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from paceline.acceleration import device
 from paceline.networks.graph import Graph
 from paceline.settings import NetworkSettings
+
+LEAST_FUSED_STEPS = 32  # on fewer, the fused kernel's set-up costs what it saves
+
+
+def _gains_from_fusing(sequences: Tensor) -> bool:
+    """Only when learning, where shapes repeat. Without oneDNN, torch's LSTM works in place and cannot be recorded."""
+    has_kernel = sequences.device.type == "cpu" and sequences.dtype == torch.float32 and device.onednn_is_fastest()
+    return has_kernel and torch.is_grad_enabled() and sequences.shape[1] >= LEAST_FUSED_STEPS
 
 
 def _gate_weights(inputs: int, units: int) -> nn.Parameter:
@@ -20,8 +29,6 @@ def _onnx_order(gates: Tensor) -> Tensor:
 
 
 class Memory(nn.Module):
-    """Unrolled by hand, which lets an update be traced and gives the memory after every step."""
-
     def __init__(self, inputs: int, memory_size: int, beside: bool = False, forget_bias: float = 2.0) -> None:
         """With `beside`, the features are the inputs followed by the hidden state."""
         super().__init__()
@@ -36,21 +43,47 @@ class Memory(nn.Module):
         self.bias_hh = nn.Parameter(forget_only.clone())
 
     def forward(self, rows: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """The rows are one sequence per row of `memory`, end to end."""
-        driven = functional.linear(rows, self.weight_ih, self.bias_ih + self.bias_hh)
+        """The rows are one sequence per row of `memory`, end to end. Gives features, and the memory after each row."""
+        sequences = rows.reshape(len(memory), -1, self.inputs)
+        run = self._fused if _gains_from_fusing(sequences) else self._unrolled
+        features, cells = (part.flatten(0, 1) for part in run(sequences, *memory.chunk(2, 1)))
+        return torch.cat([rows, features], 1) if self.beside else features, torch.cat([features, cells], 1)
+
+    def _driven(self, sequences: Tensor) -> Tensor:
+        """The inputs' share of the gates, for all steps in one product."""
+        return functional.linear(sequences, self.weight_ih, self.bias_ih + self.bias_hh)
+
+    def _unrolled(self, sequences: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
         recurrent = self.weight_hh.T
-        hidden, cell = memory.chunk(2, 1)
         hiddens = []
         cells = []
-        for step in driven.reshape(len(memory), -1, 4 * self.units).unbind(1):
+        for step in self._driven(sequences).unbind(1):
             entry, forget, candidate, output = torch.addmm(step, hidden, recurrent).chunk(4, 1)
             cell = forget.sigmoid() * cell + entry.sigmoid() * candidate.tanh()
             hidden = output.sigmoid() * cell.tanh()
             hiddens.append(hidden)
             cells.append(cell)
-        features = torch.stack(hiddens, 1).flatten(0, 1)
-        memories = torch.cat([features, torch.stack(cells, 1).flatten(0, 1)], 1)
-        return torch.cat([rows, features], 1) if self.beside else features, memories
+        return torch.stack(hiddens, 1), torch.stack(cells, 1)
+
+    def _fused(self, sequences: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+        """The same in one oneDNN kernel each way, in place of some forty small operations for each step."""
+        weights: list[Tensor] = [self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh]
+        options: dict[str, Any] = {
+            "num_layers": 1,
+            "dropout": 0.0,
+            "train": True,
+            "bidirectional": False,
+            "batch_first": True,
+        }
+        hiddens = torch.lstm(sequences, [hidden[None], cell[None]], weights, has_biases=True, **options)[0]
+        # The kernel gives only the last cell. A recorded step drops what follows, since no loss reads the cells.
+        before = torch.cat([hidden[:, None], hiddens[:, :-1]], 1)
+        entry, forget, candidate, _ = (self._driven(sequences) + functional.linear(before, self.weight_hh)).chunk(4, 2)
+        cells = []
+        for kept, added in zip(forget.sigmoid().unbind(1), (entry.sigmoid() * candidate.tanh()).unbind(1)):
+            cell = kept * cell + added
+            cells.append(cell)
+        return hiddens, torch.stack(cells, 1)
 
     def emit(self, graph: Graph, rows: str, memory: str) -> tuple[str, str]:
         """One step, with memories as [1, batch, size]. The shuffling of axes is the form that Barracuda expects."""

@@ -26,6 +26,9 @@ def multiply_adds(node: Operation) -> int:
         return math.prod(node.inputs[0].shape) * node.outputs[0].shape[-1]
     if name.startswith(("aten.mm.", "aten.addmm.", "aten.bmm.")):
         return math.prod(node.inputs[-2].shape) * node.outputs[0].shape[-1]
+    if name.startswith("aten.mkldnn_rnn_layer"):
+        rows, *weights = (value.shape for value in node.inputs[:3])
+        return math.prod(rows[:-1]) * sum(map(math.prod, weights)) * (2 if "backward" in name else 1)
     if name.startswith("aten.convolution."):
         return math.prod(node.outputs[0].shape) * math.prod(node.inputs[1].shape[1:])
     if name.startswith("aten.convolution_backward."):

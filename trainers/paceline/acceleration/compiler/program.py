@@ -102,7 +102,8 @@ def _run_in_torch(node: Operation, tensors: Tensors) -> None:
     args, kwargs = map_tensors(tensors.__getitem__, node.attributes["arguments"], Value)
     # ONNX Runtime's results may be laid out differently from those recorded, so a view may need a copy.
     is_view = node.operator in (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
-    result = (torch.reshape if is_view else node.operator)(*args, **kwargs)
+    with torch.enable_grad():  # or oneDNN's LSTM keeps nothing for the way back. No tensor here asks for a gradient
+        result = (torch.reshape if is_view else node.operator)(*args, **kwargs)
     tensors.update(zip(node.outputs, leaves(result)))
 
 
