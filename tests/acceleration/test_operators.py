@@ -43,6 +43,7 @@ TRANSLATED = {
     "heads": lambda x, y: x.view(2, 3, 4, 10).transpose(1, 2) @ y.view(2, 3, 4, 10).permute(0, 2, 3, 1),
     "joins": lambda x, y: torch.stack([torch.cat([x, y[:, :0], y], 1), torch.cat([y, x], -1)], -1),
     "parts": lambda x, y: x[1:-1, -3:] * y.detach()[-2, :3] + y[:4, 7:10],
+    "picked rows": lambda x, y: x.detach().index_select(1, torch.tensor([3, 0, 3])) * y[:, :3] + x[:, :3],
     "splits": lambda x, y: x.chunk(3, 1)[2] * y.split([12, 28], 1)[0] + y.unbind(1)[3][:, None],
     "broadcasts": lambda x, y: x[:1].expand(6, 40) * y[:, :1].expand(6, 40) + torch.ones(6, 40),
     "constants": lambda x, y: x * torch.arange(40) + torch.tensor([2.0]) * y + torch.zeros_like(x),

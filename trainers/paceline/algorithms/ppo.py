@@ -114,12 +114,12 @@ class PPO(Algorithm):
         is_step = data.is_step.to(self.device)
         sequences = self.sampler.cut(data)
 
-        estimates, critic_memories = self.estimates(data)
+        estimates, critic_memories, anchor = self.before_update(data, sequences)
         values = estimates[:, : len(self.signals)]
         returns = self.lambda_returns(data, values, is_step, self.hyperparameters.lambd)
         advantages = self.advantages(data, estimates, returns)
         self.set_learning_rate(advantages[is_step])
-        steps = self.training_steps(data, sequences, estimates, returns, advantages)
+        steps = self.training_steps(data, sequences, anchor, estimates, returns, advantages)
 
         with self.limited_divergence(data):
             for minibatch in self.sampler(sequences):
@@ -209,10 +209,15 @@ class PPO(Algorithm):
 
     # What the paper lacks.
 
-    def estimates(self, data: Experience) -> tuple[Tensor, Tensor]:
-        """The critic's, in the rewards' units, and its memory before each row."""
-        outputs, memories = self.value_estimator(data, self.reuse.expiring(self.buffer))
-        return self.popart.from_outputs(outputs), memories
+    def before_update(self, data: Experience, sequences: Sequences) -> tuple[Tensor, Tensor, Tensor]:
+        """The critic's estimates in the rewards' units, its memory before each row, and the log-probabilities."""
+        if isinstance(self.critic, ValueHeads) and not self.actor.memory_size:
+            outputs, anchor = self.values_and_log_probs(data)
+            memories = data.rows.memory
+        else:
+            outputs, memories = self.value_estimator(data, self.reuse.expiring(self.buffer))
+            anchor = self.current_log_probs(data.rows, sequences)
+        return self.popart.from_outputs(outputs), memories, anchor
 
     def advantages(self, data: Experience, estimates: Tensor, returns: Tensor) -> Tensor:
         """They may use a lower lambda than the value targets do, which makes them less noisy (Yuan et al. 2025)."""
@@ -222,13 +227,18 @@ class PPO(Algorithm):
         return self.limits.combine(returns - self.baselines(estimates))
 
     def training_steps(
-        self, data: Experience, sequences: Sequences, estimates: Tensor, returns: Tensor, advantages: Tensor
+        self,
+        data: Experience,
+        sequences: Sequences,
+        anchor: Tensor,
+        estimates: Tensor,
+        returns: Tensor,
+        advantages: Tensor,
     ) -> PPOSteps:
         """Advantages are standardised and weighted for lag, and value targets are scaled."""
         rows = data.rows
         is_step = data.is_step.to(self.device)
         self.popart.fit(returns[is_step], [self.value_heads])
-        anchor = self.current_log_probs(rows, sequences)
         return PPOSteps(
             rows.observations,
             rows.allowed,
@@ -308,6 +318,19 @@ class PPO(Algorithm):
         blocks = sequences.rows.split(max(1, block_rows(rows) // sequences.rows.shape[1]))
         scores = torch.cat([result[0] for result in evaluate.map(blocks)])
         return rows.log_probs.index_put((sequences.rows.ravel()[kept],), scores[kept])
+
+    def values_and_log_probs(self, data: Experience) -> tuple[Tensor, Tensor]:
+        """One pass gives both, where the critic shares the actor's layers."""
+        rows = data.rows
+
+        def score(block: Tensor) -> tuple[Tensor, Tensor]:
+            observations, allowed, actions = take((rows.observations, rows.allowed, rows.actions), block)
+            features, _ = self.actor.body(observations)
+            return self.critic(features).squeeze(2), self.actor.distribution(features, allowed).log_probs(actions)
+
+        blocks = torch.arange(len(data.rewards), device=self.device).split(block_rows(rows))
+        values, log_probs = map(torch.cat, zip(*self.backend.forward_pass(score).map(blocks)))
+        return values, torch.where(data.is_step.to(self.device)[:, None], log_probs, rows.log_probs)
 
     def train_rewards(self, rows: Rows, minibatch: Minibatch) -> None:
         needs_next = self.auxiliary.needs_next

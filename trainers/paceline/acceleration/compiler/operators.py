@@ -136,8 +136,10 @@ def silu_backward(graph: TracedGraph, shape: Shape, grad: Value, x: Value) -> Va
 
 
 @rule("leaky_relu_backward")
-def leaky_backward(graph: TracedGraph, shape: Shape, grad: Value, x: Value, slope: float, is_result: bool) -> Value:
-    return grad * (_above(x, 0.0) * (1 - slope) + slope)
+def leaky_backward(graph: TracedGraph, shape: Shape, grad: Value, x: Value, slope: float, is_result: bool) -> Any:
+    if not 0 <= slope <= 1:
+        return None
+    return grad * clamp(graph, shape, graph.add("Sign", [x]), slope, 1.0)
 
 
 def _above(x: Value, limit: float) -> Value:
@@ -245,6 +247,11 @@ def select(graph: TracedGraph, shape: Shape, x: Value, dim: int, index: int) -> 
         if x.shape[dim] == 1
         else graph.add("Gather", [x, graph.literal(index)], shape, axis=dim)
     )
+
+
+@rule("index_select", any_type=True)
+def take(graph: TracedGraph, shape: Shape, x: Value, dim: int, index: Value) -> Value | None:
+    return graph.add("Gather", [x, index], shape, axis=dim) if len(index.shape) == 1 and x.shape else None
 
 
 @rule("split split_with_sizes", any_type=True)

@@ -24,6 +24,7 @@ CONVOLUTIONS = {  # filters, kernel, stride
 }
 LEAK = 0.01
 BYTE = 1 / 255
+MOST_PATCH_NUMBERS = 8192  # in all of one grid's patches. Beyond this, copying them costs what it saves
 
 
 class Convolution(nn.Module):
@@ -106,9 +107,13 @@ class ImageEncoder(nn.Module):
             height = stage.side_after(height)
             width = stage.side_after(width)
         self.dense = dense(channels * height * width, outputs, gain=1.41)
+        is_grid = kind in ("grid", "board")
+        self.is_small_grid = is_grid and self.stages[0].weight[0].numel() * height * width <= MOST_PATCH_NUMBERS
 
     def forward(self, images: Tensor) -> Tensor:
         scale = BYTE if images.dtype == torch.uint8 else 1.0
+        if self.is_small_grid and images.device.type == "cpu" and torch.is_grad_enabled():
+            return self._by_patches(images.float(), scale)
         # Channels-last measures faster for the residual stages, and slower for the strided ones.
         layout = torch.channels_last if self.residual else torch.preserve_format
         if images.device.type == "mps":  # whose convolutions crash on the way back through it, in some versions
@@ -120,6 +125,16 @@ class ImageEncoder(nn.Module):
         flat = (functional.silu(images) if self.residual else images).flatten(1)
         features = functional.linear(flat, _scaled(self.dense.weight, scale), self.dense.bias)
         return functional.relu(features) if self.residual else functional.leaky_relu(features, LEAK)
+
+    def _by_patches(self, grids: Tensor, scale: float) -> Tensor:
+        """The same in two plain products, which learn faster. With the batch as the last axis, no layout changes."""
+        (stage,) = self.stages
+        cells = torch.arange(math.prod(grids.shape[1:])).view(grids.shape[1:])
+        windows = cells.unfold(1, stage.kernel, 1).unfold(2, stage.kernel, 1).permute(0, 3, 4, 1, 2)
+        filters = _scaled(stage.weight, scale).flatten(1)
+        patches = grids.flatten(1).T.contiguous().index_select(0, windows.flatten()).view(filters.shape[1], -1)
+        maps = functional.leaky_relu(torch.addmm(stage.bias[:, None], filters, patches), LEAK)
+        return functional.leaky_relu(self.dense(maps.view(-1, len(grids)).T), LEAK)
 
     def emit(self, graph: Graph, images: str) -> str:
         scale = 1.0

@@ -1,0 +1,81 @@
+"""Layers and passes that have a faster form give the plain form's values and gradients, recorded or not."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.testing import assert_close
+
+from paceline.acceleration.backend import Backend
+from paceline.networks.encoders.images import ImageEncoder
+from paceline.networks.memory import LEAST_FUSED_STEPS, Memory
+from support.networks import image
+from support.trajectories import Script, build, experience_of, spec_with
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def assert_same(module, fast, plain, batches):
+    """Both are functions of a batch and of the module's weights. The first step is torch's, and the rest replays."""
+
+    def loss(outputs):
+        return (outputs * torch.linspace(-1, 2, outputs.numel()).view(outputs.shape)).sum()
+
+    backend = Backend()
+    optimizer = backend.optimizer(module.parameters(), 1e-3)
+    step = backend.gradient_step(lambda batch: ([loss(fast(batch))], {}), [optimizer])
+    for batch in batches:
+        outputs = plain(batch)
+        assert_close(fast(batch), outputs, rtol=1e-4, atol=1e-5)
+        expected = list(torch.autograd.grad(loss(outputs), optimizer.parameters))
+        with torch.no_grad():  # which must make no difference to a step
+            step(batch)
+        assert_close(optimizer.gradients, expected, rtol=1e-3, atol=1e-5 * max(each.abs().max() for each in expected))
+    assert step.replayed == len(batches) - 1
+
+
+@pytest.mark.parametrize("reads_cells", [False, True])
+def test_long_sequences_are_remembered_as_by_a_cell_that_steps(reads_cells):
+    first, memory, cell = nn.Linear(2, 3), Memory(3, 8), nn.LSTMCell(3, 4)
+    for name, weight in memory.named_parameters():
+        setattr(cell, name, weight)
+
+    def fast(batch):
+        features, memories = memory(first(batch[0]).flatten(0, 1), batch[1])
+        return memories if reads_cells else features
+
+    def plain(batch):
+        states = [batch[1].chunk(2, 1)]
+        for rows in first(batch[0]).unbind(1):
+            states.append(cell(rows, states[-1]))
+        memories = torch.stack([torch.cat(state, 1) for state in states[1:]], 1).flatten(0, 1)
+        return memories if reads_cells else memories[:, :4]
+
+    batches = [(torch.randn(3, LEAST_FUSED_STEPS, 2), torch.randn(3, 8)) for _ in range(3)]
+    assert_same(nn.ModuleList([first, memory]), fast, plain, batches)
+
+
+@pytest.mark.parametrize(("kind", "as_bytes"), [("grid", False), ("board", True)])
+def test_small_grids_are_encoded_as_by_a_convolution(kind, as_bytes):
+    encoder = ImageEncoder(image(3, 6, 7), kind, 5)
+    (stage,) = encoder.stages
+
+    def plain(grids):
+        maps = functional.conv2d(grids / 255 if as_bytes else grids, stage.weight, stage.bias)
+        return functional.leaky_relu(encoder.dense(functional.leaky_relu(maps).flatten(1)))
+
+    grids = torch.randint(256, (3, 4, 3, 6, 7), dtype=torch.uint8)
+    assert encoder.is_small_grid
+    assert_same(encoder, encoder, plain, grids if as_bytes else grids / 255)
+
+
+def test_one_pass_gives_a_shared_critics_values_and_the_log_probabilities():
+    spec = spec_with(1, (3,))
+    ppo = build("ppo", spec, hyperparameters={"shared_critic": True})
+    data = experience_of(ppo, Script(spec=spec).episode(4).episode(3, end="cut", start=50))
+    values, log_probs = ppo.values_and_log_probs(data)
+    assert_close(values, ppo.value_estimator(data)[0])
+    assert_close(log_probs, ppo.current_log_probs(data.rows, ppo.sampler.cut(data)))
