@@ -5,7 +5,7 @@ from paceline.cli.main import main
 from paceline.settings.reader import read_settings
 from paceline.studies.starting_config import starting_config
 from paceline.studies.survey import survey
-from paceline_envs.env import Steps
+from paceline_envs.env import Statistic, Steps
 from paceline_envs.errors import EnvStopped, PacelineError
 from paceline_envs.options import EnvOptions
 from paceline_envs.scenes.player import write_build
@@ -37,8 +37,10 @@ def test_a_build_is_watched_over_the_wire(tmp_path):
 
 
 class ScriptedGame:
-    def __init__(self, requests):
-        self.requests, self.answers = iter(requests), []
+    def __init__(self, requests, statistics=()):
+        self.requests = iter(requests)
+        self.statistics = iter(statistics)
+        self.answers = []
 
     def reset(self):
         pass
@@ -50,6 +52,9 @@ class ScriptedGame:
 
     def send(self, actions):
         self.answers += actions
+
+    def take_statistics(self):
+        return next(self.statistics, [])
 
 
 def one_agent(name, team=0, side=8):
@@ -68,6 +73,35 @@ def test_late_opponents_with_awkward_names_and_small_images(tmp_path):
     assert encoders == {"No": "grid", "Goalie #1 é": "fully_connected"}
     assert all(block.self_play for block in behaviors.values())
     assert [answer.discrete.tolist() for answer in game.answers] == [[[1, 2]]] * 14
+
+
+def test_statistics_are_listed_and_a_plain_success_becomes_the_objective(tmp_path):
+    path = tmp_path / "game.yaml"
+    assert main(["init", str(path), "--env", "python:support.track_game:Track", "--steps", "200"]) == 0
+    assert read_settings(path).behaviors["Bot"].objective.statistic == "Finished"
+    text = path.read_text(encoding="utf-8")
+    assert "Finished: 0 to 1, as each episode ended" in text and "Moves: 1, during play" in text
+
+
+@pytest.mark.parametrize(
+    "names, line",
+    [
+        (["Crashed", "Game/SuccessRate"], "objective: Game/SuccessRate"),
+        (["Won", "Finished"], "# objective: Finished"),
+        (["Crashed", "Score"], "# objective: Score"),
+        (["Died", "Distance to goal", "Reward/Win"], "# objective: {statistic: Died, lower_is_better: true}"),
+        (["Not finished", "two\nlines: #"], "# objective: Success"),
+    ],
+)
+def test_an_objective_is_set_only_where_its_meaning_is_plain(tmp_path, names, line):
+    playing = [one_agent("Bot"), one_agent("Other")]
+    ending = [playing[0]._replace(done=np.ones(1, bool)), playing[1]]
+    game = ScriptedGame([playing, ending] * 5, [[], [Statistic(name, 0) for name in names]] * 5)
+    path = tmp_path / "game.yaml"
+    path.write_text(starting_config(survey(game, 10, 60, seed=0), EnvOptions()), encoding="utf-8")
+    own, other = path.read_text(encoding="utf-8").split("Other:")
+    assert f"\n    {line}" in own and "the game reported" not in other
+    assert bool(read_settings(path).behaviors["Bot"].objective) == (not line.startswith("#"))
 
 
 def test_a_game_without_decisions_is_explained():

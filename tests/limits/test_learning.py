@@ -77,6 +77,22 @@ def test_compare_prefers_the_slower_model_that_keeps_its_limit(runs):
     assert "fast breaks 'speed', so it cannot win" in comparison_text(found)
 
 
+def test_a_requirement_can_name_a_limit(runs):
+    wanted = ["speed<=0.5", "speed<=0.2"]
+    assert paceline.evaluate("kept", env=ROAD, results_dir=runs, require=wanted)["Car"]["missed"] == ["speed<=0.2"]
+
+
+def test_a_limit_still_holds_when_a_lesson_doubles_the_reward(runs, tmp_path):
+    shutil.copytree(runs / "kept", tmp_path / "kept")
+    criteria = {"behavior": "Car", "measure": "progress", "threshold": 0.85}
+    lessons = [{"name": "poor", "value": 1, "completion_criteria": criteria}, {"name": "rich", "value": 2}]
+    config = road_config(tmp_path, "kept", start={"resume": True}, limits=SPEED, max_steps=30_000, summary_freq=1000)
+    paceline.train(config | {"environment_parameters": {"pay": {"curriculum": lessons}}})
+    found = paceline.evaluate("kept", env=ROAD, results_dir=tmp_path, require="speed<=0.4", best=True)["Car"]
+    assert found["return"]["mean"] > 3 and found["requirements"][0]["mean"] < 0.44  # the first lesson pays under 2
+    assert read_checkpoint(tmp_path / "kept" / "Car" / "best.pt")["run"]["lessons"]["pay"]["lesson"] == 1
+
+
 def test_the_report_shows_each_limit_and_what_it_costs(runs):
     page = render_page(read_runs(["kept"], runs))
     assert "at most 0.4" in page and "Penalty for each unit" in page and "Limit Penalties" in page
@@ -156,12 +172,20 @@ def test_tuning_does_not_let_a_trial_win_by_breaking_a_limit():
 
 
 def test_an_agent_that_flickers_between_equal_choices_settles_on_one(tmp_path):
+    assert flicker(tmp_path, "calm", 0.15) < 0.19 < 0.4 < flicker(tmp_path, "free", 1)
+
+
+def test_so_does_one_with_a_memory(tmp_path):
+    network = {"hidden_units": 16, "num_layers": 1, "memory": {"sequence_length": 2, "memory_size": 8}}
+    assert flicker(tmp_path, "calm", 0.15, 9000, network_settings=network) < 0.19
+
+
+def flicker(folder, run_id, bound, steps=6000, **behavior):
     game = {"discrete": True, "pay": 0, "prize": 1}
     hyperparameters = {"batch_size": 64, "buffer_size": 128, "learning_rate": 0.005, "beta": 0.03}
-    for run_id, bound in ("free", 1), ("calm", 0.15):
-        limits = {"flicker": {"branch_change": 0, "at_most": bound}}
-        train(tmp_path, run_id, game, limits=limits, hyperparameters=hyperparameters, max_steps=6000)
-    assert played(tmp_path, "calm", game)["flicker"] < 0.19 < 0.4 < played(tmp_path, "free", game)["flicker"]
+    limits = {"flicker": {"branch_change": 0, "at_most": bound}}
+    train(folder, run_id, game, limits=limits, hyperparameters=hyperparameters, max_steps=steps, **behavior)
+    return played(folder, run_id, game)["flicker"]
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,9 @@ import time
 import numpy as np
 
 import paceline
-from paceline_envs.adapters.common import LocalEnv
 from paceline_envs.env import Statistic, Steps
 from paceline_envs.specs import ActionSpec, BehaviorSpec, SensorSpec
+from support.base_game import BaseGame
 
 DEFAULTS = {
     "name": "Bot",
@@ -91,10 +91,12 @@ class Crowd:
         )
 
 
-class Cues(LocalEnv):
+class Cues(BaseGame):
     def __init__(self, options, crowds):
-        rng, ids = np.random.default_rng(options.seed), itertools.count()
-        self.crowds, self.requests, self.statistics = [Crowd(each, rng, ids) for each in crowds], 0, []
+        super().__init__(options)
+        ids = itertools.count()
+        self.crowds = [Crowd(each, self.rng, ids) for each in crowds]
+        self.requests = 0
 
     def start(self):
         for crowd in self.crowds:
@@ -113,16 +115,6 @@ class Cues(LocalEnv):
     def report(self):
         self.playing = [crowd for crowd in self.crowds if crowd.start <= self.requests < crowd.stop]
         return [crowd.report() for crowd in self.playing]
-
-    def set_parameters(self, parameters):
-        pass
-
-    def take_statistics(self):
-        taken, self.statistics = self.statistics, []
-        return taken
-
-    def close(self):
-        pass
 
 
 class FaultyCopy(Cues):

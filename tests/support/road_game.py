@@ -6,17 +6,17 @@ against the cue. The first sensor holds the last speed, whether that step crashe
 
 import numpy as np
 
-from paceline_envs.adapters.common import LocalEnv
 from paceline_envs.env import Statistic, Steps
 from paceline_envs.specs import ActionSpec, BehaviorSpec, SensorSpec
+from support.base_game import BaseGame
 
 AGENTS, LENGTH, LONGEST = 16, 5, 40
 DEBUG, VIEW = SensorSpec("Debug", (3,)), SensorSpec("VectorSensor_size2", (2,))
 
 
-class Road(LocalEnv):
+class Road(BaseGame):
     def __init__(self, options, discrete=False, debug=True, pay=1.0, grouped=False, teams=1, prize=0.0):
-        self.rng, self.statistics = np.random.default_rng(options.seed), []
+        super().__init__(options)
         self.spec = BehaviorSpec(
             (DEBUG, VIEW) if debug else (VIEW,), ActionSpec(0, (3,)) if discrete else ActionSpec(2)
         )
@@ -35,7 +35,8 @@ class Road(LocalEnv):
         self.age += 1
         finished = (self.at >= LENGTH) & ~self.crashed
         done = finished | self.crashed | (self.age >= LONGEST)
-        rewards = self.pay * (self.speed / LENGTH + finished - 0.02) + self.prize * self.prizes * done
+        pay = self.parameters.get("pay", self.pay)
+        rewards = pay * (self.speed / LENGTH + finished - 0.02) + self.prize * self.prizes * done
         self.statistics += [Statistic("Finished", float(each)) for each in finished[done]]
         self.statistics += [Statistic("Time", each) for each in self.age[finished].tolist()]
         last = self.observe()
@@ -58,16 +59,6 @@ class Road(LocalEnv):
             groups = 1 + ids // 2 if self.grouped else None
             request.append(Steps("Car", team, self.spec, ids, seen, paid, is_ending, is_ending & False, None, groups))
         return request
-
-    def set_parameters(self, parameters):
-        pass
-
-    def take_statistics(self):
-        taken, self.statistics = self.statistics, []
-        return taken
-
-    def close(self):
-        pass
 
 
 def road_arguments(**given):

@@ -8,15 +8,15 @@ import json
 import numpy as np
 
 from paceline.inference.playback import Decision
-from paceline_envs.adapters.common import LocalEnv
 from paceline_envs.env import Aggregation, Statistic, Steps
 from paceline_envs.specs import ActionSpec, BehaviorSpec, SensorSpec
+from support.base_game import BaseGame
 
 DEFAULTS = {
     "agents": 16,
     "cells": 4,
     "limit": 20,  # steps
-    "hazard": 0,  # the chance that a right move crashes too
+    "hazard": 0,  # the chance that a right move crashes too; an environment parameter replaces it
     "must_move": False,  # waiting crashes too
     "step": 0,  # this and the rest are rewards
     "move": 0.1,
@@ -26,10 +26,10 @@ DEFAULTS = {
 SPEC = BehaviorSpec((SensorSpec("vector", (2,)),), ActionSpec(0, (3,)))
 
 
-class Track(LocalEnv):
+class Track(BaseGame):
     def __init__(self, options, **given):
         vars(self).update(DEFAULTS | given)
-        self.rng, self.statistics = np.random.default_rng(options.seed), []
+        super().__init__(options)
         self.rewards = {name: vars(self).pop(name) for name in ("step", "move", "crash", "finish")}
 
     def start(self):
@@ -39,7 +39,8 @@ class Track(LocalEnv):
 
     def step(self, actions):
         choice, pay = actions[0].discrete[:, 0], self.rewards
-        is_wrong = (choice != 1 + (self.cue > 0)) | (self.rng.random(self.agents) < self.hazard)
+        hazard = self.parameters.get("hazard", self.hazard)
+        is_wrong = (choice != 1 + (self.cue > 0)) | (self.rng.random(self.agents) < hazard)
         crashed = is_wrong & ((choice > 0) | self.must_move)
         moved = (choice > 0) & ~crashed
         self.at += moved
@@ -65,15 +66,10 @@ class Track(LocalEnv):
         paid = np.float32(np.concatenate([rewards[done], np.where(done, 0, rewards)]))
         return [Steps("Bot", 0, SPEC, ids, [seen], paid, is_ending, is_ending & cut[ids])]
 
-    def set_parameters(self, parameters):
-        pass
 
-    def take_statistics(self):
-        taken, self.statistics = self.statistics, []
-        return taken
-
-    def close(self):
-        pass
+class IcyTrack(Track):
+    def __init__(self, options):
+        super().__init__(options, hazard=0.3)
 
 
 def track(**given):
@@ -88,6 +84,9 @@ class Driver:
 
     def __init__(self, errs=0.0, waits=0.0, seed=0):
         self.errs, self.waits, self.rng = errs, waits, np.random.default_rng([seed, 1])
+
+    def fits(self, spec):
+        return True
 
     def check(self, behavior, spec):
         pass

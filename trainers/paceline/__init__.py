@@ -2,6 +2,8 @@
 
 from paceline.api import (
     clone,
+    compare,
+    evaluate,
     export_models,
     inspect_models,
     load_policy,
@@ -19,6 +21,8 @@ __all__ = [
     "PacelineError",
     "Progress",
     "clone",
+    "compare",
+    "evaluate",
     "export_models",
     "inspect_models",
     "load_policy",

@@ -1,12 +1,21 @@
 """The Python API. Imports wait for a call, because every command and worker loads this module."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.util import find_spec
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from paceline.results import CloneResult, InspectResult, LevelsResult, ShrinkResult, TuneResult
+from paceline.results import (
+    CloneResult,
+    ComparisonResult,
+    EvalResult,
+    InspectResult,
+    LevelsResult,
+    ShrinkResult,
+    TuneResult,
+)
 from paceline.run.callbacks.base import AnyCallback
 from paceline_envs.errors import PacelineError
 from paceline_envs.options import EnvOptions
@@ -15,9 +24,11 @@ if TYPE_CHECKING:
     from paceline.inference.playback import Policy
     from paceline.settings import RunSettings
     from paceline.studies.scoring.arena import Subject
+    from paceline.studies.scoring.playing import PlaySettings
 
 Config = str | Path | Mapping[str, Any] | None
 EnvFactory = Callable[..., object] | str | Path  # or what `--env` takes
+Parameters = Mapping[str, float | Iterable[float]]  # every combination is played
 OnProgress = Callable[[float], None]  # takes the share that is done
 
 
@@ -165,34 +176,101 @@ def make_levels(
     return making.make_levels(_subject(run, **play), wanted, Path(output), force, on_progress)
 
 
-def _subject(
+def evaluate(
     run: str | Path,
     *,
-    env: str | Path | EnvOptions | None = None,
+    require: str | Sequence[str] = (),
+    parameters: Parameters | None = None,
+    on_progress: OnProgress = _ignore,
+    **play: Any,
+) -> dict[str, EvalResult]:
+    """Score as `paceline eval` does. Each behaviour's `missed` lists the requirements that it is shown to miss."""
+    from paceline.studies.scoring import evaluation
+    from paceline.studies.scoring.requirements import RequiredScore
+
+    requirements = [RequiredScore.parse(text) for text in ([require] if isinstance(require, str) else require)]
+    return evaluation.evaluate(run, _play_settings(**play), on_progress, _grid(parameters), requirements)
+
+
+def compare(
+    *runs: str | Path,
+    env: EnvFactory | EnvOptions | None = None,
+    builds: Sequence[str | Path] = (),
+    objective: str | None = None,
+    lower_is_better: bool = False,
+    parameters: Parameters | None = None,
+    on_progress: OnProgress = _ignore,
+    **play: Any,
+) -> ComparisonResult:
+    """Compare as `paceline compare` does. `builds` are what a repeated `--env` gives. See the result's `any_worse`."""
+    from paceline.studies.scoring.comparison import Comparison, chosen_objective
+
+    if isinstance(builds, str | Path) or not all(isinstance(each, str | Path) for each in (*runs, *builds)):
+        raise PacelineError('Write compare("old", "new"), or compare("run", builds=["Builds/Old", "Builds/New"]).')
+    if builds and env and not isinstance(env, EnvOptions):
+        raise PacelineError("`builds` takes the place of `env`, which beside it can only be an EnvOptions.")
+    paths = [str(build) for build in builds]
+    settings = _play_settings(env=env or next(iter(paths), None), **play)
+    chosen = chosen_objective(objective, lower_is_better)
+    return Comparison(runs, settings, _grid(parameters), chosen, on_progress, paths).run()
+
+
+def _grid(parameters: Parameters | None) -> dict[str, list[float]]:
+    grid = {}
+    for name, given in (parameters or {}).items():
+        values = list(given) if isinstance(given, Iterable) else [given]
+        if not values or not all(isinstance(value, Real) and math.isfinite(value) for value in values):
+            raise PacelineError(f"The parameter '{name}' is {given!r}. Give a number, or a list of numbers.")
+        grid[name] = list(dict.fromkeys(map(float, values)))
+    return grid
+
+
+def _subject(run: str | Path, *, objective: str | None = None, lower_is_better: bool = False, **play: Any) -> "Subject":
+    from paceline.studies.scoring.arena import Subject
+    from paceline.studies.scoring.comparison import chosen_objective
+
+    if play.keys() & {"best", "team"}:
+        raise PacelineError("`best` and `team` are for `evaluate` and `compare`. For a best model, name its file.")
+    return Subject(run, _play_settings(**play), chosen_objective(objective, lower_is_better))
+
+
+def _play_settings(
+    *,
+    env: EnvFactory | EnvOptions | None = None,
     results_dir: str | Path = "results",
     behavior: str | None = None,
     episodes: int = 100,
     step_limit: int = 10_000,
     deterministic: bool = False,
+    best: bool = False,
+    team: int | None = None,
     parameters: Mapping[str, float] | None = None,
-    objective: str | None = None,
-    lower_is_better: bool = False,
     at_most: Mapping[str, float] | None = None,
     at_least: Mapping[str, float] | None = None,
     opponent: str | Path | None = None,
-) -> "Subject":
-    from paceline.studies.scoring.arena import Subject
-    from paceline.studies.scoring.comparison import chosen_objective
+) -> "PlaySettings":
+    from paceline.run.factories import factory_path, pickled_factory
     from paceline.studies.scoring.playing import PlaySettings
     from paceline_envs.env import Sampler
 
-    options = env if isinstance(env, EnvOptions) else EnvOptions(str(env), port=0) if env else EnvOptions()
-    fixed = {name: Sampler("constant", (float(value),)) for name, value in (parameters or {}).items()}
-    settings = PlaySettings(options, Path(results_dir), episodes, step_limit, deterministic, False, behavior, fixed)
-    if opponent:
-        settings = replace(settings, opponent=Path(opponent))
-    settings = replace(settings, at_most=at_most or {}, at_least=at_least or {})
-    return Subject(run, settings, chosen_objective(objective, lower_is_better))
+    if min(episodes, step_limit) < 1:
+        raise PacelineError("`episodes` and `step_limit` must be at least 1.")
+    if not isinstance(env, EnvOptions):
+        env = EnvOptions(factory_path(env), port=0, factory=pickled_factory(env)) if env else EnvOptions()
+    return PlaySettings(
+        env,
+        Path(results_dir),
+        episodes,
+        step_limit,
+        deterministic,
+        best,
+        behavior,
+        parameters={name: Sampler("constant", (float(value),)) for name, value in (parameters or {}).items()},
+        team=team,
+        opponent=Path(opponent) if opponent else None,
+        at_most=at_most or {},
+        at_least=at_least or {},
+    )
 
 
 def export_models(

@@ -3,6 +3,10 @@
 from pathlib import Path
 from typing import Any, TypedDict
 
+MET = "met"
+MISSED = "missed"
+UNDECIDED = "too few episodes to tell"
+
 
 class MeanScore(TypedDict):
     mean: float
@@ -13,6 +17,149 @@ class LimitResult(MeanScore):
     rule: str
     kept: bool
     reported: bool  # a game statistic that was not counts as 0
+
+
+class ReturnScore(MeanScore):
+    min: float
+    max: float
+    count: int
+
+
+class StatisticScore(MeanScore):
+    reported_by: float  # the share of episodes
+
+
+_Returning = TypedDict("_Returning", {"return": ReturnScore})  # a class cannot have a field named `return`
+
+
+class PlayResult(_Returning):
+    model: str
+    episodes: int
+    cut_at_step_limit: int
+    left_out_for_nan: int
+    mean_length: float
+    group_return: ReturnScore | None
+    wins_draws_losses: list[int] | None  # against an opponent
+    statistics: dict[str, StatisticScore]
+
+
+class PointResult(PlayResult):
+    parameters: dict[str, float]
+
+
+class RequirementResult(TypedDict):
+    requirement: str
+    parameters: dict[str, float]
+    verdict: str  # MET, MISSED or UNDECIDED
+    mean: float | None  # None if the game never reported it
+    interval: list[float] | None
+    confidence: float
+    reported_by: float
+    episodes_needed: int | None  # to decide, if they went as these did
+
+
+class EvalResult(PlayResult):
+    """The scores are of all the episodes of a sweep together."""
+
+    grid: list[PointResult]  # empty without a sweep
+    requirements: list[RequirementResult]  # each at each point
+    missed: list[str]
+
+
+class JudgedEvidence(TypedDict, total=False):
+    reported_by: list[float] | None  # its share of episodes and the first's, where some do not report the objective
+    without_limits: str  # the verdict that the limits overruled
+
+
+class Judged(JudgedEvidence):
+    verdict: str  # "better", "worse", "mixed" or "too close to tell"
+    difference: float | None
+    interval: list[float] | None
+    confidence: float
+
+
+class ComparedStatistic(TypedDict):
+    mean: float | None  # None if this model never reported it
+    interval_95: list[float] | None
+    reported_by: float
+
+
+class ComparedPoint(TypedDict):
+    parameters: dict[str, float]
+    mean: float | None
+    interval_95: list[float] | None
+    against_first: Judged | None
+
+
+_Contending = TypedDict("_Contending", {"model": str, "return": MeanScore, "limits": dict[str, LimitResult]})
+
+
+class ComparedModel(_Contending):
+    statistics: dict[str, ComparedStatistic]
+    by_seed: list[float | None]
+    cut_at_step_limit: int
+    against_first: Judged | None  # None for the first
+    grid: list[ComparedPoint] | None
+
+
+class ComparedBehavior(TypedDict):
+    measure: str
+    lower_is_better: bool
+    models: list[ComparedModel]
+
+
+class RatedModel(_Contending):
+    rating: float
+
+
+class JudgedPoint(Judged):
+    parameters: dict[str, float]
+
+
+class MatchResult(Judged):
+    """The difference is that of the model's share of the games from a half."""
+
+    model: int  # this and `against` are indices of models
+    against: int
+    wins: int
+    draws: int
+    losses: int
+    grid: list[JudgedPoint] | None
+
+
+class TournamentResult(TypedDict):
+    models: list[RatedModel]
+    matches: list[MatchResult]
+
+
+class OlderModel(TypedDict):
+    model: str
+    behavior: str
+    changes: list[str]  # in the game, since the model was made
+
+
+class UnfinishedSeed(TypedDict):
+    run: str
+    behavior: str
+    step: int
+    max_steps: int
+
+
+class ComparisonScores(TypedDict, total=False):
+    """Models that can play each other have a `tournament`, and others `behaviors`."""
+
+    behaviors: dict[str, ComparedBehavior]
+    tournament: TournamentResult
+
+
+class ComparisonResult(ComparisonScores):
+    models: list[str]  # or builds
+    seeds: list[int]
+    episodes: int
+    confidence: float
+    any_worse: bool  # than the first
+    older_models: list[OlderModel]
+    unfinished: list[UnfinishedSeed]
 
 
 class ActionError(TypedDict):

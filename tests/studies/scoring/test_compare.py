@@ -65,6 +65,21 @@ def test_one_model_scores_the_same_twice(run):
     assert first["return"] == second["return"] and first["statistics"] == second["statistics"]
 
 
+def test_a_model_from_before_the_game_grew_is_compared_with_todays(run, trained, tmp_path):
+    game_today = {"size": 3, "branches": [3], "second_cue": True}
+    today = block(max_steps=6000, moved={"observations": {"VectorSensor": [0, 1]}})
+    paceline.train(Desk(trained, Unheard()).config(today, game_today, run_id="today", initialize_from="good"))
+    shipped = shutil.copy(trained / "results/good/Bot.onnx", tmp_path / "shipped.onnx")
+    for old in "good", shipped:
+        found = run("compare", old, "today", "--json", crowds=[game_today])
+        before, now = found["behaviors"]["Bot"]["models"]
+        assert 4 < before["return"]["mean"] < 5.5 and now["against_first"]["verdict"] == "better"  # half is new
+        assert found["older_models"][0]["changes"][0] == "sensor 'VectorSensor': 2 to 3 values, placed as `moved` says"
+    assert "does not fit that game in Unity" in run("compare", "good", "today", "--episodes=8", crowds=[game_today])
+    assert "lost or changed: sensor 'VectorSensor': 3 to 2" in run("compare", "good", "today", status=2)
+    assert "does not fit" in run("eval", "good", "--require=return>=0", crowds=[game_today], status=2)
+
+
 def test_teams_play_a_round_robin_from_both_sides(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for run_id, steps in ("a&amp;weak", 0), ("strong", 8000):

@@ -5,28 +5,11 @@ import json
 import pytest
 
 from paceline.cli.main import main
-from paceline.studies.models import ModelSet
-from paceline.studies.scoring.playing import PlaySettings
-from support.track_game import Driver, track
-
-DRIVERS = {  # four moves finish the race
-    "steady": {"waits": 0.5},
-    "quick": {},
-    "shaky": {"errs": 0.15, "waits": 0.5},  # finishes 52%
-    "reckless": {"errs": 0.33},  # finishes 20%, and those quickly
-    "clumsy": {"errs": 0.33, "waits": 0.5},
-    "parked": {"waits": 1},
-    "wreck": {"errs": 1},
-}
+from support.track_game import track
 
 
 @pytest.fixture
-def compare(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(PlaySettings, "models", lambda _, name: ModelSet(str(name), None, {}))
-    monkeypatch.setattr(ModelSet, "saved_settings", None)
-    monkeypatch.setattr(ModelSet, "policies", lambda self, *_: {"Bot": Driver(**DRIVERS[self.label])})
-
+def compare(drivers, capsys):
     def command(*words, objective=("--objective=Lap time", "--lower-is-better"), **given):
         env = track(**given)
         status = main(["compare", *words, *objective, "--env", env["env_path"], "--env-args", *env["env_args"]])

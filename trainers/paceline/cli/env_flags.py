@@ -15,9 +15,14 @@ def at_least(minimum: int) -> Callable[[str], int]:
     return integer
 
 
-def add_env_arguments(parser: argparse.ArgumentParser) -> None:
+def add_env_arguments(parser: argparse.ArgumentParser, several: bool = False) -> None:
+    """With `several`, `builds` lists each --env that was given."""
     add = parser.add_argument_group("environment").add_argument
-    add("--env", help="a Unity build, or builtin:, gym:, pettingzoo: or python: and a name; without it, the Editor")
+    meaning = "a Unity build, or builtin:, gym:, pettingzoo: or python: and a name; without it, the Editor"
+    if several:
+        add("--env", dest="builds", action="append", default=[], metavar="ENV", help=f"{meaning}; repeat it to compare")
+    else:
+        add("--env", help=meaning)
     add("--seed", type=at_least(0), default=0, help="for the game and for sampled actions (default: 0)")
     add("--num-areas", type=at_least(1), default=1, help="copies of the training area (default: 1)")
     add("--base-port", type=at_least(0), help=f"default: {EDITOR_PORT} for the Editor, any free port for a build")
@@ -32,9 +37,10 @@ def add_env_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def env_options(arguments: argparse.Namespace) -> EnvOptions:
-    default_port = EDITOR_PORT if arguments.env is None else 0
+    path = next(iter(arguments.builds), None) if "builds" in arguments else arguments.env
+    default_port = EDITOR_PORT if path is None else 0
     return EnvOptions(
-        path=arguments.env,
+        path=path,
         args=tuple(arguments.env_args or ()),
         port=default_port if arguments.base_port is None else arguments.base_port,
         bind=arguments.bind,

@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from paceline.cli.env_flags import add_env_arguments, at_least, env_options
+from paceline.settings.problems import shorten
 from paceline.storage.files import write_output
 from paceline.studies.starting_config import starting_config
 from paceline.studies.survey import survey
@@ -33,6 +34,8 @@ def run(arguments: argparse.Namespace) -> None:
         surveys = survey(env, arguments.steps, arguments.seconds, options.seed)
     _spare(path, arguments.force)  # it may have been made while the game played
     write_output(path, starting_config(surveys, options).encode("utf-8"))
+    if names := sorted({name for seen in surveys.values() for name in seen.statistics}):
+        logger.info(f"The game reported: {shorten(', '.join(names), 400)}. Check `objective` in the config.")
     logger.info(f'Wrote {path}. Train with: mlagents-learn "{path}" --run-id first')
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -12,8 +13,8 @@ from paceline_envs.errors import PacelineError
 COMMANDS = {
     "learn": "Train the agents of a game.",
     "init": "Connect to a game and write a starting config for it.",
-    "eval": "Play a run or a model, and print its mean score.",
-    "compare": "Say which of several models is better.",
+    "eval": "Play a run or a model, print its scores, and check requirements.",
+    "compare": "Say which of several models or builds is better.",
     "exploit": "Train an opponent against a model, to find what it loses to.",
     "tune": "Search for the settings with which a game learns best.",
     "clone": "Make a model from recordings alone.",
@@ -27,6 +28,7 @@ COMMANDS = {
     "push-to-hf": "Upload a run to the Hugging Face Hub.",
     "load-from-hf": "Download a run from the Hugging Face Hub.",
 }
+NO_VERDICT = 2  # the exit status of an error, where 1 would say that a model or a build is bad
 VISUAL_CPP = (
     "Windows could not load a library that PyTorch or ONNX Runtime needs. The usual cause is a missing or outdated "
     "Microsoft Visual C++ runtime. Install it from https://aka.ms/vs/17/release/vc_redist.x64.exe and try again."
@@ -69,24 +71,29 @@ def load_from_hf(argv: Sequence[str] | None = None) -> int:
 
 def _run(command: str, program: str, argv: Sequence[str] | None) -> int:
     escape_unprintable()
+    gives_verdict = command == "compare"
     try:
         module = import_module(f"paceline.cli.{command.replace('-', '_')}")
         parser = argparse.ArgumentParser(prog=program, description=COMMANDS[command])
         module.add_arguments(parser)
         arguments = parser.parse_args(argv)
+        gives_verdict |= bool(getattr(arguments, "require", None))
         from paceline.monitoring.logs import configure_logging
 
         configure_logging(getattr(arguments, "debug", False))
         return module.run(arguments) or 0
     except PacelineError as error:
-        return _fail(str(error), command)
+        return _fail(str(error), gives_verdict)
     except KeyboardInterrupt:
         # Training handles Ctrl-C itself and saves. Before it starts there is nothing to lose.
         return 0 if command == "learn" else 130
-    except (ImportError, OSError) as error:
-        if not _lacks_windows_library(error):
+    except Exception as error:
+        if isinstance(error, ImportError | OSError) and _lacks_windows_library(error):
+            return _fail(f"{VISUAL_CPP} The loader said: {error}", gives_verdict)
+        if not gives_verdict:
             raise
-        return _fail(f"{VISUAL_CPP} The loader said: {error}", command)
+        traceback.print_exc()
+        return NO_VERDICT
 
 
 def _lacks_windows_library(error: Exception) -> bool:
@@ -94,7 +101,7 @@ def _lacks_windows_library(error: Exception) -> bool:
     return getattr(error, "winerror", None) in (126, 1114) or "DLL load failed" in str(error)
 
 
-def _fail(message: str, command: str) -> int:
+def _fail(message: str, gives_verdict: bool) -> int:
     sys.stdout.flush()
     print(f"[ERROR] {message}", file=sys.stderr)
-    return 2 if command == "compare" else 1  # its 1 is a verdict
+    return NO_VERDICT if gives_verdict else 1

@@ -77,6 +77,8 @@ class GameStatistics:
                 reported = self._at_endings(series, counts, len(lengths))
             else:
                 reported = self._during_episodes(series, counts, lengths)
+            if reported and min(series.values) >= 0:  # such as a count, whose mean is 0 only if it never happens
+                reported = reported._replace(value=reported.value._replace(limits=(0.0, reported.value.limits[1])))
             if reported:
                 found[name] = reported
         return found

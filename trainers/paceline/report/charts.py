@@ -1,4 +1,4 @@
-"""Line charts as inline SVG."""
+"""Line charts as inline SVG, and means with their intervals as HTML, whose labels can wrap."""
 
 import json
 import math
@@ -24,18 +24,28 @@ class Line(NamedTuple):
     band: tuple[Sequence[float], ...] = ()  # the lowest and the highest at each x
 
 
+class Bar(NamedTuple):
+    run: int
+    label: str
+    mean: float | None
+    ends: Sequence[float] | None  # of its interval
+    text: str  # its value in words
+
+
 def run_class(run: int) -> str:
     return f'class="color{run % COLORS}" data-run="{run}"'
 
 
-def chart(title: str, lines: Sequence[Line], unit: str = "steps", width: int = 380) -> str:
+def chart(title: str, lines: Sequence[Line], unit: str = "steps", width: int = 380, from_zero: bool = True) -> str:
     """Empty if there is no finite point to draw."""
     curves = {line.run: points for line in lines if len(points := _thinned(line))}
     if not curves:
         return ""
     bands = {line.run: [_thinned(line._replace(y=edge)) for edge in line.band] for line in lines}
     everything = np.concatenate([*curves.values(), *(edge for edges in bands.values() for edge in edges)])
-    x_low = min(0.0, float(everything[:, 0].min()))
+    x_low = float(everything[:, 0].min())
+    if from_zero:
+        x_low = min(0.0, x_low)
     x_high = float(everything[:, 0].max())
     x_high = x_high if x_high > x_low else x_low + 1.0
     y_ticks = _ticks(float(everything[:, 1].min()), float(everything[:, 1].max()))
@@ -67,6 +77,34 @@ def chart(title: str, lines: Sequence[Line], unit: str = "steps", width: int = 3
         f'<figure data-unit="{escape(unit)}"><figcaption>{escape(title)} <small>by {escape(unit)}</small></figcaption>'
         f'<svg viewBox="0 0 {width} {HEIGHT}" role="img" aria-label="{escape(title)}">{"".join(parts)}</svg></figure>'
     )
+
+
+def interval_chart(title: str, note: str, bars: Sequence[Bar], mark: float | None = None) -> str:
+    """A dot for each mean, on a bar for its interval, with a line at `mark`. Empty if none has a mean."""
+    values = [value for bar in bars if bar.mean is not None for value in (bar.mean, *(bar.ends or ()))]
+    if not values:
+        return ""
+    values += [] if mark is None else [mark]
+    ticks = _ticks(min(values), max(values))
+
+    def across(value: float) -> str:
+        return f"{(value - ticks[0]) / (ticks[-1] - ticks[0]):.2%}"
+
+    rules = "".join(f'<u style="left:{across(tick)}"></u>' for tick in ticks)
+    if mark is not None:
+        rules += f'<u class="mark" style="left:{across(mark)}"></u>'
+    rows = ""
+    for bar in bars:
+        drawn = ""
+        if bar.mean is not None:
+            low, high = bar.ends or (bar.mean, bar.mean)
+            drawn = f'<i style="left:{across(low)};right:calc(100% - {across(high)})"></i>'
+            drawn += f'<b style="left:{across(bar.mean)}"></b>'
+        label = f"<p>{escape(bar.label)} <small>{escape(bar.text)}</small></p>"
+        rows += f'<div {run_class(bar.run)}>{label}<div class="track">{rules}{drawn}</div></div>'
+    axis = "".join(f'<small style="left:{across(tick)}">{short(tick)}</small>' for tick in ticks)
+    caption = f"<figcaption>{escape(title)} <small>{escape(note)}</small></figcaption>"
+    return f'<figure class="intervals">{caption}{rows}<div class="track">{axis}</div></figure>'
 
 
 def short(value: float) -> str:

@@ -1,16 +1,26 @@
 """A comparison in words and tables, for the console and as a page. Both show the same sections."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from paceline.report.charts import Line, chart
+from paceline.report.charts import Bar, interval_chart
 from paceline.report.limits import limit_heads, limit_text
-from paceline.report.sections import ComparisonSection, mean_text, number_text, sections_page, sections_text
+from paceline.report.sections import (
+    ComparisonSection,
+    Ruling,
+    Tone,
+    mean_text,
+    number_text,
+    sections_page,
+    sections_text,
+    statistic_text,
+)
+from paceline.report.sweeps import point_text, sweep_charts, weakest_point
 
-Plain = dict[str, Any]
+Plain = Mapping[str, Any]
 TOO_CLOSE = "too close to tell"
 MIXED = "mixed"
+TONES: dict[str, Tone] = {"better": "good", "worse": "bad", MIXED: "mixed", TOO_CLOSE: "open"}
 
 
 def comparison_text(comparison: Plain) -> str:
@@ -18,8 +28,9 @@ def comparison_text(comparison: Plain) -> str:
 
 
 def comparison_page(comparison: Plain) -> str:
-    names = comparison["models"]
-    return sections_page(f"{len(names)} models compared", names, _sections(comparison))
+    first, *others = names = comparison["models"]
+    title = f"{others[0] if len(others) == 1 else f'{len(others)} others'} against {first}"
+    return sections_page(title, names, _sections(comparison))
 
 
 def _sections(comparison: Plain) -> Iterator[ComparisonSection]:
@@ -34,7 +45,7 @@ def _behavior(behavior: str, found: Plain, comparison: Plain) -> ComparisonSecti
     names = comparison["models"]
     measure = found["measure"]
     table = [["", *names], ["return", *(mean_text(row["return"]) for row in rows)]]
-    table += [[tag, *(_statistic(row["statistics"][tag]) for row in rows)] for tag in rows[0]["statistics"]]
+    table += [[tag, *(statistic_text(row["statistics"][tag]) for row in rows)] for tag in rows[0]["statistics"]]
     table += _limit_rows(rows)
     if max(comparison["seeds"]) > 1:
         table.append([f"{measure} by seed", *(", ".join(map(number_text, row["by_seed"])) for row in rows)])
@@ -43,32 +54,40 @@ def _behavior(behavior: str, found: Plain, comparison: Plain) -> ComparisonSecti
         for index, row in enumerate(rows)
         if index
     ]
-    verdicts += _broken_limits(rows) + _unfinished(comparison, behavior)
-    verdicts += [
+    notes = _broken_limits(rows) + _cautions(comparison, behavior)
+    notes += [
         f"{row['model']}: {cut} episodes had not ended at --step-limit."
         for row in rows
         if (cut := row["cut_at_step_limit"])
     ]
     tables = [table]
-    figure = ""
+    figure = _charts(rows, measure)
     if cells := rows[0]["grid"]:
-        grid = [[_point(each[0]), *map(_cell, each)] for each in zip(*(row["grid"] for row in rows))]
+        grids = [row["grid"] for row in rows]
+        grid = [[point_text(each[0]["parameters"]), *map(_cell, each)] for each in zip(*grids)]
         tables.append([[f"{measure} at", *names], *grid])
-        sign = -1 if found["lower_is_better"] else 1
         for row in rows:
-            weakest = min(row["grid"], key=lambda cell: -math.inf if cell["mean"] is None else sign * cell["mean"])
-            if any(cell["mean"] != weakest["mean"] for cell in row["grid"]):
-                verdicts.append(f"{row['model']} is weakest at {_point(weakest)}.")
-        varied = [key for key in cells[0]["parameters"] if len({cell["parameters"][key] for cell in cells}) > 1]
-        if len(varied) == 1:
-            known = [[cell for cell in row["grid"] if cell["mean"] is not None] for row in rows]
-            curves = [sorted((cell["parameters"][varied[0]], cell["mean"]) for cell in each) for each in known]
-            lines = [Line(at, *zip(*curve)) for at, curve in enumerate(curves) if curve]
-            figure = chart(measure, lines, varied[0], 580)
+            notes += weakest_point(row["model"], row["grid"], found["lower_is_better"])
+        figure = sweep_charts(measure, grids) + figure
     direction = ", where lower is better" if found["lower_is_better"] else ""
     played = f"{comparison['episodes']} episodes each{' at each setting' if cells else ''}"
     title = f"{behavior}: {played}, judged by {measure}{direction}"
-    return ComparisonSection(title, verdicts, tables, figure)
+    return ComparisonSection(title, notes, tables, figure, verdicts)
+
+
+def _charts(rows: list[Plain], measure: str) -> str:
+    """What judges comes first. A statistic that is the same for all is left to the table."""
+    scores = {"return": [row["return"] | {"reported_by": 1} for row in rows]}
+    scores |= {tag: [row["statistics"][tag] for row in rows] for tag in rows[0]["statistics"]}
+    charts = ""
+    for name, own in sorted(scores.items(), key=lambda item: item[0] != measure):
+        if name == measure or any(each != own[0] for each in own):
+            bars = [
+                Bar(run, row["model"], each["mean"], each["interval_95"], statistic_text(each))
+                for run, (row, each) in enumerate(zip(rows, own))
+            ]
+            charts += interval_chart(name, "with 95% intervals", bars)
+    return charts
 
 
 def _tournament(comparison: Plain) -> ComparisonSection:
@@ -89,16 +108,26 @@ def _tournament(comparison: Plain) -> ComparisonSection:
         tables.append([["", *names], *limits])
     if matches[0]["grid"]:
         cells = zip(*(match["grid"] for match in matches))
-        grid = [[_point(each[0]), *(f"{0.5 + c['difference']:.0%} {_mark(c)}".strip() for c in each)] for each in cells]
+        grid = [[point_text(each[0]["parameters"]), *map(_share_won, each)] for each in cells]
         tables.append([["share won at", *titles], *grid])
+    against_first = [match for match in matches if match["against"] == 0]
     verdicts = [
         _verdict(match["model"], match, _difference("Its share of the games differs from a half by", match), comparison)
-        for match in matches
-        if match["against"] == 0
+        for match in against_first
     ]
-    return ComparisonSection(
-        "Round robin, from both sides", [*verdicts, *_broken_limits(rows), *_unfinished(comparison)], tables
-    )
+    bars = [_share_bar(names[match["model"]], match) for match in against_first]
+    figure = interval_chart(f"Games won against {names[0]}", "in %, with draws as halves", bars, mark=50)
+    notes = _broken_limits(rows) + _cautions(comparison)
+    return ComparisonSection("Round robin, from both sides", notes, tables, figure, verdicts)
+
+
+def _share_won(judged: Plain) -> str:
+    return f"{0.5 + judged['difference']:.0%} {_mark(judged)}".strip()
+
+
+def _share_bar(name: str, match: Plain) -> Bar:
+    ends = [50 + 100 * end for end in match["interval"] or ()]
+    return Bar(match["model"], name, 50 + 100 * match["difference"], ends, _share_won(match))
 
 
 def _limit_rows(rows: list[Plain]) -> list[list[str]]:
@@ -135,7 +164,11 @@ def _difference(lead: str, judged: Plain) -> str:
     return f"{lead} {judged['difference']:+.4g}{within}."
 
 
-def _verdict(index: int, judged: Plain, detail: str, comparison: Plain) -> str:
+def _verdict(index: int, judged: Plain, detail: str, comparison: Plain) -> Ruling:
+    return Ruling(_verdict_text(index, judged, detail, comparison), TONES[judged["verdict"]])
+
+
+def _verdict_text(index: int, judged: Plain, detail: str, comparison: Plain) -> str:
     (name, first), seeds = ([comparison[key][at] for at in (index, 0)] for key in ("models", "seeds"))
     if max(seeds) > 1 and min(seeds) == 1:
         detail += f" {name if seeds[0] == 1 else first} is a single run, so the luck of its training is not counted."
@@ -155,18 +188,20 @@ def _verdict(index: int, judged: Plain, detail: str, comparison: Plain) -> str:
     return f"{name} and {first} are {TOO_CLOSE} from this many {noun}. {detail}"
 
 
-def _unfinished(comparison: Plain, behavior: str | None = None) -> list[str]:
-    return [
+def _cautions(comparison: Plain, behavior: str | None = None) -> list[str]:
+    unfinished = [
         f"{each['run']} stopped at step {each['step']:,} of {each['behavior']}'s {each['max_steps']:,}, so this is "
         "no fair test of its config. Finish it: add --resume to the command that trained the group."
         for each in comparison["unfinished"]
         if behavior in (None, each["behavior"])
     ]
-
-
-def _statistic(value: Plain) -> str:
-    share = f"{value['reported_by']:.0%}"
-    return mean_text(value) + ("" if value["mean"] is None or share == "100%" else f" in {share} of episodes")
+    older = [
+        f"{each['model']} is from before {each['behavior']} grew, so it does not fit that game in Unity. Here it "
+        f"played without what is new: {'; '.join(each['changes'])}."
+        for each in comparison["older_models"]
+        if behavior in (None, each["behavior"])
+    ]
+    return unfinished + older
 
 
 def _mark(judged: Plain | None) -> str:
@@ -175,7 +210,3 @@ def _mark(judged: Plain | None) -> str:
 
 def _cell(cell: Plain) -> str:
     return f"{mean_text(cell)} {_mark(cell['against_first'])}".strip()
-
-
-def _point(cell: Plain) -> str:
-    return ", ".join(f"{name}={value:g}" for name, value in cell["parameters"].items())

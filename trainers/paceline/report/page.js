@@ -4,7 +4,7 @@ const readings = document.getElementById("readings");
 
 for (const label of labels) {
   label.onchange = (event) => {
-    for (const line of document.querySelectorAll(`g[data-run="${label.dataset.run}"]`))
+    for (const line of document.querySelectorAll(`figure [data-run="${label.dataset.run}"]`))
       line.classList.toggle("off", !event.target.checked);
   };
 }

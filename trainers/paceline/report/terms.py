@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from paceline.monitoring.curves import Curves
-from paceline.report.charts import BOTTOM, COLORS, HEIGHT, LEFT, MOST_POINTS, RIGHT, TOP, short
+from paceline.report.charts import BOTTOM, HEIGHT, LEFT, MOST_POINTS, RIGHT, TOP, short
 
 WIDTH = 580
+SHADES = 8  # pale ones, since the strong colours are the runs'
+LABEL_HEIGHT = 16
 
 
 def shares_of_terms(curves: Curves, settings: Mapping[str, Any]) -> tuple[list[int], dict[str, np.ndarray]]:
@@ -38,13 +40,18 @@ def term_shares(run: str, curves: Curves, settings: Mapping[str, Any]) -> str:
     across = LEFT + (np.array(steps, np.float64) - steps[0]) / max(1, steps[-1] - steps[0]) * (WIDTH - LEFT - RIGHT)
     edges = TOP + (1 - np.cumsum([np.zeros(len(steps)), *shares.values()], 0)) * (HEIGHT - TOP - BOTTOM)
     parts = []
+    labels = []
     legend = []
     for index, (name, share) in enumerate(shares.items()):
         outline = [*zip(across, edges[index]), *zip(across[::-1], edges[index + 1][::-1])]
-        parts.append(
-            f'<polygon class="color{index % COLORS}" points="{" ".join(f"{x:.1f},{y:.1f}" for x, y in outline)}"/>'
-        )
-        legend.append(f'<span class="term color{index % COLORS}">{escape(name)} {share[-1]:.0%}</span>')
+        shade = f"shade{index % SHADES}"
+        parts.append(f'<polygon class="share {shade}" points="{" ".join(f"{x:.1f},{y:.1f}" for x, y in outline)}"/>')
+        legend.append(f'<span class="term {shade}">{escape(name)} {share[-1]:.0%}</span>')
+        bottom, top = edges[index : index + 2, -1]
+        if bottom - top >= LABEL_HEIGHT:
+            place = f'x="{WIDTH - RIGHT - 6}" y="{(bottom + top) / 2 + 4:.1f}"'
+            labels.append(f'<text class="share" {place} text-anchor="end">{escape(name)}</text>')
+    parts += labels
     for level in 0, 0.5, 1:
         down = TOP + (1 - level) * (HEIGHT - TOP - BOTTOM) + 4
         parts.append(f'<text x="{LEFT - 8}" y="{down}" text-anchor="end">{level:.0%}</text>')

@@ -1,13 +1,13 @@
 """A study's findings, for the console and as a page."""
 
-from collections.abc import Iterator
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
 
 from paceline.report.charts import Line, chart
 from paceline.report.comparison import TOO_CLOSE
-from paceline.report.sections import ComparisonSection, mean_text, sections_page, sections_text
+from paceline.report.sections import ComparisonSection, Ruling, mean_text, sections_page, sections_text
 from paceline.results import TuneResult
 from paceline.settings.document import as_text
 
@@ -26,7 +26,7 @@ def _leaders(found: TuneResult) -> ComparisonSection:
     leaders = found["leaders"]
     measure = found["measure"]
     if not leaders:
-        return ComparisonSection("No winner", [_why_no_winner(found)], [])
+        return ComparisonSection("No winner", [], [], verdicts=[Ruling(_why_no_winner(found), "open")])
     table = [["", "score", f"{measure} at the end"]]
     table += [[_name(each["trial"]), mean_text(each["score"]), f"{each['end']:.4g}"] for each in leaders]
     steps = (np.arange(1, found["rungs"] + 1) * found["steps"] / found["rungs"]).tolist()
@@ -36,7 +36,10 @@ def _leaders(found: TuneResult) -> ComparisonSection:
     seeds = "1 fresh seed" if len(curves[0]) == 1 else f"{len(curves[0])} fresh seeds"
     title = f"The leaders {f'on {seeds}' if found['checked'] else 'in the search'}, judged by {measure}{direction}"
     meaning = f"A score is the mean {measure} over a trial, with extra weight on its last quarter."
-    return ComparisonSection(title, [*_verdicts(found), meaning], [table], chart(measure, lines, width=580))
+    failed = {each["trial"]: each["broken_limits"] for each in leaders if each["broken_limits"]}
+    notes = [f"{_name(trial).capitalize()} broke {' and '.join(map(repr, names))}." for trial, names in failed.items()]
+    figure = chart(measure, lines, width=580)
+    return ComparisonSection(title, [*notes, meaning], [table], figure, [_verdict(found, failed)])
 
 
 def _why_no_winner(found: TuneResult) -> str:
@@ -45,28 +48,28 @@ def _why_no_winner(found: TuneResult) -> str:
     return "The leaders have not all been checked on a fresh seed. Add --resume to carry on."
 
 
-def _verdicts(found: TuneResult) -> Iterator[str]:
+def _verdict(found: TuneResult, failed: Container[int | None]) -> Ruling:
+    """`failed` are the trials that broke a limit."""
     winner = found["winner"]
     judged = found["against_own"]
-    failed = {each["trial"]: each["broken_limits"] for each in found["leaders"] if each["broken_limits"]}
-    for trial, names in failed.items():
-        yield f"{_name(trial).capitalize()} broke {' and '.join(map(repr, names))}."
     if winner in failed:
-        yield f"None kept the limits, and {_name(winner)} came nearest. Raise --steps, or loosen them."
-    elif found["checked"] and 0 in failed:
-        yield f"Trial {winner} wins, since it kept the limits."
-    elif not found["checked"]:
-        yield f"{_name(winner).capitalize()} leads, but luck could explain that. No time was left for fresh seeds."
-        yield "To check it, carry on with --resume."
-    elif not winner:
-        yield "No trial beat your config on fresh seeds. Keep it, or carry on with --resume and more --trials."
-    elif judged is None:
-        yield f"Trial {winner} wins. Your config failed on a fresh seed, so there is nothing to set it against."
-    elif judged["verdict"] == TOO_CLOSE:
-        yield f"Trial {winner} leads your config by {judged['difference']:+.4g}, but luck could explain that."
-        yield "To tell them apart, carry on with --resume and more --checks."
-    else:
-        yield f"Trial {winner} is better than your config. Its score differs by {judged['difference']:+.4g}."
+        return Ruling(f"None kept the limits, and {_name(winner)} came nearest. Raise --steps, or loosen them.", "bad")
+    if found["checked"] and 0 in failed:
+        return Ruling(f"Trial {winner} wins, since it kept the limits.", "good")
+    if not found["checked"]:
+        text = f"{_name(winner).capitalize()} leads, but luck could explain that. No time was left for fresh seeds."
+        return Ruling(f"{text} To check it, carry on with --resume.", "open")
+    if not winner:
+        text = "No trial beat your config on fresh seeds. Keep it, or carry on with --resume and more --trials."
+        return Ruling(text, "open")
+    if judged is None:
+        text = f"Trial {winner} wins. Your config failed on a fresh seed, so there is nothing to set it against."
+        return Ruling(text, "good")
+    difference = f"{judged['difference']:+.4g}"
+    if judged["verdict"] == TOO_CLOSE:
+        text = f"Trial {winner} leads your config by {difference}, but luck could explain that."
+        return Ruling(f"{text} To tell them apart, carry on with --resume and more --checks.", "open")
+    return Ruling(f"Trial {winner} is better than your config. Its score differs by {difference}.", "good")
 
 
 def _keys(found: TuneResult, bar: str) -> ComparisonSection:

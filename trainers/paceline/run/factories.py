@@ -10,21 +10,24 @@ from paceline_envs.errors import PacelineError
 
 
 def naming_factory(overrides: Mapping[str, Any] | None, env: object) -> Mapping[str, Any] | None:
-    """`overrides`, with the `env_path` that is saved for `env`. Commands can open it if it can be imported."""
+    """`overrides`, with the `env_path` that is saved for `env`."""
     if env is None:
         return overrides
+    overrides = dict(overrides or {})
+    return overrides | {"env_settings": {**(overrides.get("env_settings") or {}), "env_path": factory_path(env)}}
+
+
+def factory_path(env: object) -> str:
+    """What `--env` would take. Commands can open it if it can be imported."""
     if isinstance(env, str | PathLike):
-        path = str(env)
-    elif callable(env):
-        name = getattr(env, "__qualname__", f"<{type(env).__name__}>")  # a partial has none
-        path = f"python:{getattr(env, '__module__', type(env).__module__)}:{name}"
-    else:
+        return str(env)
+    if not callable(env):
         raise PacelineError(
             f"`env` is a {type(env).__name__}. Each worker makes its own environment, so give a function or a class "
             "that does, as in env=lambda: gymnasium.make('CartPole-v1')."
         )
-    overrides = dict(overrides or {})
-    return overrides | {"env_settings": {**(overrides.get("env_settings") or {}), "env_path": path}}
+    name = getattr(env, "__qualname__", f"<{type(env).__name__}>")  # a partial has none
+    return f"python:{getattr(env, '__module__', type(env).__module__)}:{name}"
 
 
 def pickled_factory(env: object) -> bytes | None:

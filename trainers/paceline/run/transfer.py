@@ -38,9 +38,8 @@ class Transfer:
     def __init__(self, saved: SavedBehavior, spec: BehaviorSpec, settings: BehaviorSettings, resumed: bool) -> None:
         self.saved = saved
         self.resumed = resumed
-        self.plan: GrowthPlan = plan_growth(
-            saved.blueprint, Blueprint(spec, settings.network_settings), self._moves(settings)
-        )
+        moves = (settings.moved or MovedSettings()).since(saved.settings)
+        self.plan: GrowthPlan = plan_growth(saved.blueprint, Blueprint(spec, settings.network_settings), moves)
         self.changes = list(self.plan.changes)
         # The checkpoint's order of signals is kept, so that reordering them in the config changes nothing.
         names = [name for name in (*saved.signals, *settings.reward_signals) if name in settings.reward_signals]
@@ -64,17 +63,6 @@ class Transfer:
         same_critics = heads == saved.heads and shared == saved.hyperparameter("shared_critic")
         self.same_actor = self.plan.is_identity
         self.whole = self.same_actor and self.same_algorithm and same_critics
-
-    def _moves(self, settings: BehaviorSettings) -> MovedSettings:
-        """Those that the checkpoint was trained with have been made already."""
-        asked = settings.moved or MovedSettings()
-        done = MovedSettings(**self.saved.settings.get("moved") or {})
-        observations = {name: to for name, to in asked.observations.items() if to != done.observations.get(name)}
-        continuous = None if asked.continuous_actions == done.continuous_actions else asked.continuous_actions
-        branches = None if asked.branches == done.branches else asked.branches
-        return MovedSettings(
-            observations=observations, continuous_actions=continuous, branches=branches, ray_tags=asked.ray_tags
-        )
 
     def _pinned(self, settings: BehaviorSettings) -> list[str]:
         """A run from an earlier release resumes with what its recipe gave it then, until the config says otherwise."""

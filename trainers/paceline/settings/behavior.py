@@ -2,6 +2,7 @@
 
 # ruff: noqa: RUF009 (`setting` returns an attrs field)
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from attrs import Factory, define
@@ -229,6 +230,16 @@ class MovedSettings:
     continuous_actions: list[str] | None = setting(None, "The same for the continuous actions.")
     branches: list[str] | None = setting(None, "The same for the discrete branches.")
     ray_tags: dict[str, int] = setting(dict, "For a ray sensor's name, its number of tags now. Needs no indices.")
+
+    def since(self, stored: Mapping[str, Any]) -> "MovedSettings":
+        """Without the moves in a checkpoint's settings, which have been made already."""
+        done = MovedSettings(**stored.get("moved") or {})
+        return MovedSettings(
+            observations={name: to for name, to in self.observations.items() if to != done.observations.get(name)},
+            continuous_actions=None if self.continuous_actions == done.continuous_actions else self.continuous_actions,
+            branches=None if self.branches == done.branches else self.branches,
+            ray_tags=self.ray_tags,
+        )
 
 
 def hyperparameters_of(trainer_type: str) -> type:

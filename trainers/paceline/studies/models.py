@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from paceline.inference.playback import Policy
 from paceline.settings import RunSettings
@@ -13,6 +14,9 @@ from paceline.storage.naming import NamedRun, behavior_folders, find_run
 from paceline.studies.trained_game import read_saved_settings
 from paceline_envs.errors import PacelineError
 from paceline_envs.specs import BehaviorSpec
+
+if TYPE_CHECKING:
+    from paceline.storage.actors import SavedActor
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,17 @@ class ModelSet:
     def saved_settings(self) -> RunSettings | None:
         path = self.named.run and self.named.run / CONFIGURATION
         return read_saved_settings(path) if path and path.is_file() else None
+
+    @cached_property
+    def checkpoints(self) -> list["SavedActor"]:
+        """Those that the models were made from, where they can be found."""
+        try:
+            source = self.named.checkpoint() or self.named.behavior_folder or self.named.path
+            from paceline.storage.actors import saved_actors  # torch, which a model file does without
+
+            return saved_actors(source, problems=[])
+        except PacelineError:
+            return []
 
     def policies(
         self, present: Mapping[str, BehaviorSpec], deterministic: bool, seed: int, behavior: str | None = None

@@ -6,14 +6,17 @@ from collections.abc import Mapping
 
 import yaml
 
+from paceline.report.charts import short
 from paceline.settings.behavior import fitting_encoder
 from paceline.settings.names import folder_name_fault
 from paceline.settings.suggestions import suggested_recipes, suggested_target_kl
+from paceline.studies.objectives import own_statistics, suggest_objective
 from paceline.studies.survey import BehaviorSurvey
 from paceline_envs.errors import PacelineError
 from paceline_envs.options import EnvOptions
 
 SHORT_EPISODE = 64  # steps
+MOST_LISTED = 20  # statistics
 
 
 def starting_config(surveys: Mapping[str, BehaviorSurvey], options: EnvOptions) -> str:
@@ -25,7 +28,8 @@ def starting_config(surveys: Mapping[str, BehaviorSurvey], options: EnvOptions) 
             raise PacelineError(
                 f"The Behavior Name {name!r} cannot name a folder: {fault}. Rename it in the game, and run this again."
             )
-        block = _behavior(seen, has_opponent=len(seen.teams) > 1 or len(lone_teams) > 1)
+        has_opponent = len(seen.teams) > 1 or len(lone_teams) > 1
+        block = _behavior(seen, has_opponent) + _objective(seen, own_statistics(surveys, name), has_opponent)
         lines += [f"  # {seen.spec.describe()}", f"  {_quoted(name)}:", *(f"    {line}" for line in block), ""]
     if options.path:
         lines += ["env_settings:", f"  env_path: {_quoted(options.path)}"]
@@ -75,6 +79,33 @@ def _behavior(seen: BehaviorSurvey, has_opponent: bool) -> list[str]:
     if is_rare and seen.needs_exploring:
         lines.append("  novelty: {}  # random play seldom earned a reward; this pays for exploring until it does")
     return lines
+
+
+def _objective(seen: BehaviorSurvey, names: list[str], has_opponent: bool) -> list[str]:
+    lines = ["# In random play, the game reported:"] if names else []
+    for name in names[:MOST_LISTED]:
+        statistic = seen.statistics[name]
+        when = "as some episodes ended" if statistic.comes_with_endings else "during play"
+        if seen.every_episode_reports(name):
+            when = "as each episode ended"
+        values = dict.fromkeys(map(short, (statistic.lowest, statistic.highest)))
+        lines.append(f"#   {_quoted(name)}: {' to '.join(values)}, {when}")
+    if len(names) > MOST_LISTED:
+        lines.append(f"#   and {len(names) - MOST_LISTED} more")
+    suggestion = suggest_objective(seen, names, has_opponent)
+    if suggestion is None:
+        return [
+            *lines,
+            "# With an objective, warnings can tell when the reward rises but the agent does the wrong thing. As each",
+            '# episode ends, call Academy.Instance.StatsRecorder.Add("Success", succeeded ? 1 : 0), and write:',
+            "# objective: Success",
+        ]
+    value = _quoted(suggestion.statistic)
+    if suggestion.lower_is_better:
+        value = f"{{statistic: {value}, lower_is_better: true}}"
+    if suggestion.is_sure:
+        return [*lines, f"objective: {value}  # what you really want; warnings and the best model go by it"]
+    return [*lines, f"# objective: {value}  # if this is what you really want; warnings and the best model go by it"]
 
 
 def _quoted(text: str) -> str:

@@ -3,10 +3,13 @@
 import logging
 import math
 import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from paceline_envs.env import Actions, Env, Steps
+from paceline_envs.env import Actions, Aggregation, Env, Statistic, Steps
 from paceline_envs.errors import EnvStopped, PacelineError
 from paceline_envs.specs import BehaviorSpec
 
@@ -17,6 +20,24 @@ NARROWEST_UNSCALED = 0.1
 RARE = 0.15  # of episodes
 FEW_REWARDS = 10
 STEPS_PER_SUCCESS = 3000  # with more successes than this, novelty only distracts
+MOST_STATISTICS = 200
+MOSTLY = 0.9
+
+
+@dataclass
+class StatisticSurvey:
+    """What has been seen of one game statistic, beside one behaviour."""
+
+    is_summed: bool
+    is_yes_or_no: bool = True
+    lowest: float = math.inf
+    highest: float = -math.inf
+    values: int = 0
+    matched: int = 0  # of the values, those for which one of the behaviour's agents had just ended its episode
+
+    @property
+    def comes_with_endings(self) -> bool:
+        return self.matched >= MOSTLY * self.values
 
 
 class BehaviorSurvey:
@@ -34,6 +55,8 @@ class BehaviorSurvey:
         self.gaining_episodes = 0
         self.ended_episodes = 0  # by the game, and not by a time limit
         self.time_limit = 0  # the longest episode that was cut off
+        self.statistics: dict[str, StatisticSurvey] = {}
+        self.endings = 0  # a group's members end together, and count once
         size = sum(math.prod(sensor.shape) for sensor in spec.sensors if sensor.kind == "vector")
         self.lowest = np.full(size, np.nan)
         self.highest = np.full(size, np.nan)
@@ -67,6 +90,25 @@ class BehaviorSurvey:
                     self.time_limit = max(self.time_limit, length)
                 else:
                     self.ended_episodes += 1
+
+    def add_statistics(self, sent: Sequence[Statistic], agents_done: int) -> None:
+        """One request's."""
+        self.endings += min(agents_done, 1) if self.grouped else agents_done
+        counts: Counter[str] = Counter()
+        for name, value, aggregation in sent:
+            if math.isfinite(value) and (name in self.statistics or len(self.statistics) < MOST_STATISTICS):
+                seen = self.statistics.setdefault(name, StatisticSurvey(aggregation == Aggregation.SUM))
+                seen.is_yes_or_no &= value in (0, 1)
+                seen.lowest = min(seen.lowest, value)
+                seen.highest = max(seen.highest, value)
+                counts[name] += 1
+        for name, count in counts.items():
+            self.statistics[name].values += count
+            self.statistics[name].matched += min(count, agents_done)
+
+    def every_episode_reports(self, name: str) -> bool:
+        seen = self.statistics[name]
+        return seen.comes_with_endings and seen.matched >= MOSTLY * self.endings
 
     @property
     def reward_is_rare(self) -> bool:
@@ -107,6 +149,9 @@ def survey(env: Env, steps: int, seconds: float, seed: int) -> dict[str, Behavio
                     steps_left = steps
                     deadline = time.monotonic() + seconds
                 surveys[rows.behavior].add(rows)
+            sent = env.take_statistics()
+            for name, seen in surveys.items():
+                seen.add_statistics(sent, sum(int(rows.done.sum()) for rows in request if rows.behavior == name))
             env.send([_random_actions(rows, random) for rows in request])
             steps_left -= 1
     except EnvStopped as error:

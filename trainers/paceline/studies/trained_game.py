@@ -62,7 +62,7 @@ def trained_options(options: EnvOptions, saved: EnvSettings, args_typed: bool, i
     listed = shorten(" ".join(trained), 200)
     if options.args or args_typed:
         logger.warning("The run trained with other --env-args, which are left out: %s", listed)
-    elif _is_same_game(options, saved.env_path):
+    elif is_same_game(options, saved.env_path):
         logger.info("Playing with the run's own --env-args: %s", listed)
         options = replace(options, args=trained)
     else:
@@ -78,7 +78,7 @@ def warn_of_other_arguments(options: EnvOptions, runs: Mapping[str, RunSettings 
             logger.warning("%s plays with other --env-args than it trained with, which were: %s", label, listed)
 
 
-def _is_same_game(options: EnvOptions, trained: str | None) -> bool:
+def is_same_game(options: EnvOptions, trained: str | None) -> bool:
     named = str(options.path)
     if trained is None or EnvOptions(trained).is_unity != options.is_unity:
         return False

@@ -21,16 +21,15 @@ from paceline.settings import ObjectiveSettings
 from paceline.storage.actors import SavedActor, named_actors
 from paceline.storage.naming import find_run
 from paceline.studies.models import ModelSet
-from paceline.studies.scoring.comparison import RETURN, saved_objective
+from paceline.studies.scoring.comparison import saved_objective
 from paceline.studies.scoring.playing import Cast, PlaySettings
 from paceline.studies.scoring.tournament import outcomes
-from paceline.studies.scoring.verdicts import BETTER, FALSE_ALARMS, NEARLY_ALL, judge_pair
+from paceline.studies.scoring.verdicts import BETTER, FALSE_ALARMS, NEARLY_ALL, RETURN, WIN_RATE, judge_pair
 from paceline_envs.env import Actions, Env, Steps
 from paceline_envs.errors import PacelineError, naming
 
 logger = logging.getLogger(__name__)
 
-WIN_RATE = "win rate"
 CHECK_TIMES, MOST_CHECKS = 2, 4  # a check plays this many times the usual episodes, and is repeated while in doubt
 
 

@@ -11,15 +11,18 @@ from paceline.inference.playback import Policy
 from paceline.inference.random_play import random_model
 from paceline.inference.scorer import Score
 from paceline.inference.scoring import STEP_LIMIT, Entrant, entrants_for, play_entrants
+from paceline.limits.judging import Limits, limit_sources
+from paceline.settings import MovedSettings
 from paceline.settings.behavior import RANDOM
 from paceline.settings.limits import LimitSettings, with_bounds
 from paceline.storage.folder import read_set_parameters
 from paceline.storage.naming import find_group
 from paceline.studies.models import ModelSet, find_models
+from paceline.studies.scoring.older_models import fitted
 from paceline.studies.trained_game import trained_options, warn_of_other_arguments
 from paceline.workers.pools.game_process import open_game
 from paceline_envs.env import Env, Sampler
-from paceline_envs.errors import PacelineError
+from paceline_envs.errors import PacelineError, naming
 from paceline_envs.options import EnvOptions
 from paceline_envs.specs import BehaviorSpec
 
@@ -48,6 +51,8 @@ class PlaySettings:
     args_typed: bool = False  # even an empty --env-args replaces the run's own
     at_most: Mapping[str, float] = dataclasses.field(default_factory=dict)  # by limit or game statistic
     at_least: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    # By behaviour. Unless this is None, models from before the game grew can play, as they could not in Unity.
+    moved: Mapping[str, MovedSettings] | None = None
 
     def models(self, name: str | Path) -> ModelSet:
         return find_models(name, self.results_dir, self.best)
@@ -59,7 +64,12 @@ class PlaySettings:
 
     def policies(self, models: ModelSet, cast: Cast, behavior: str | None = None, offset: int = 0) -> dict[str, Policy]:
         present = {name: spec for (name, _), spec in cast.items()}
-        return models.policies(present, self.deterministic, self.options.seed + offset, behavior)
+        policies = models.policies(present, self.deterministic, self.options.seed + offset, behavior)
+        if self.moved is not None:
+            for name in policies.keys() & present.keys():
+                moved = self.moved.get(name, MovedSettings())
+                policies[name] = fitted(policies[name], models, name, present[name], moved)
+        return policies
 
     def as_trained(self, candidates: Sequence[ModelSet]) -> "PlaySettings":
         """With the first run's own environment, unless another was named, and its last lessons' parameters."""
@@ -131,6 +141,15 @@ class PlaySettings:
             {entrant.behavior: score for entrant, score in scored},
             {entrant.behavior: entrant.policy.name for entrant, _ in scored},
         )
+
+
+def measuring(entrants: Sequence[Entrant], limits_of: Callable[[str], Limits], cast: Cast) -> list[Entrant]:
+    """The entrants, each with what its behaviour's limits need measured."""
+    sources = {}
+    for (name, _), spec in cast.items():
+        with naming(name):
+            sources[name] = limit_sources(limits_of(name), spec)
+    return [each._replace(sources=sources.get(each.behavior, {})) for each in entrants]
 
 
 def _listed(cast: Cast) -> str:

@@ -6,6 +6,8 @@ from paceline.inference.estimates import Estimate, weighted_sum
 from paceline.limits.judging import Checks, broken
 
 FALSE_ALARMS = 0.05  # shared among all of one comparison's verdicts
+RETURN = "return"
+WIN_RATE = "win rate"
 BETTER = "better"
 WORSE = "worse"
 MIXED = "mixed"
@@ -22,6 +24,10 @@ class Performance(NamedTuple):
     value: Estimate | None  # None if it never reported the statistic
     share: Estimate  # of its episodes, those that reported it
     returns: Estimate
+
+
+def plain(estimate: Estimate | None) -> Plain:
+    return {"mean": estimate and estimate.mean, "interval_95": estimate and estimate.interval()}
 
 
 def judge(difference: Estimate, confidence: float, sign: int = 1) -> Plain:
