@@ -1,3 +1,4 @@
+import compileall
 import ctypes
 import gc
 import logging
@@ -27,6 +28,13 @@ NOT_FOR_WINE = {
     "test_messages_over_4_mib_pass_and_those_over_the_limit_do_not": "under Wine, grpcio cannot send several MB",
 }
 collect_ignore = ["cli/test_schema.py", "settings/test_corpus.py"] * UNDER_WINE  # jsonschema does not load there
+
+
+def pytest_sessionstart(session):
+    """Tests start hundreds of processes. With PYTHONDONTWRITEBYTECODE, each would compile what it imports again."""
+    if not hasattr(session.config, "workerinput"):
+        for folder in "trainers", "envs", "tests/support":
+            compileall.compile_dir(Path(__file__).parents[1] / folder, quiet=2)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -70,8 +70,9 @@ def test_environments_know_nothing_of_learning():
         (
             "paceline.workers.pools.worker_process, paceline.inference.playback, "
             "paceline_envs.unity.env, paceline.run.launch",
-            "torch ray",
+            "torch ray onnx",
         ),
+        ("paceline.run.loop", "ray onnx"),  # onnx takes most of a second
         ("paceline.cli.main, paceline.cli.learn", "torch numpy"),
     ],
 )

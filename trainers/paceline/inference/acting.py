@@ -86,7 +86,7 @@ class ExportedRunner:
     """Acts like a ModelRunner, with a model that was made for Unity. It gives nothing to learn from."""
 
     def __init__(self, model: bytes, seed: int) -> None:
-        from paceline.inference.playback import Policy  # loads onnx, which most workers do without
+        from paceline.inference.playback import Policy  # most workers do without
 
         self.policy = Policy(model, seed=seed)
         self.memories: dict[int, np.ndarray] = {}

@@ -4,8 +4,12 @@ From 3.0 on a model gets one row per entity. In 2.x Barracuda lays the same valu
 for it begins by undoing that, and each form plays nonsense in the other's package.
 """
 
+from typing import TYPE_CHECKING
+
 import numpy as np
-import onnx
+
+if TYPE_CHECKING:
+    import onnx
 
 SWAP = [0, 2, 1]
 
@@ -20,7 +24,7 @@ def scrambled(entities: np.ndarray) -> np.ndarray:
     return entities.reshape(agents, features, count).transpose(SWAP)
 
 
-def unscrambled_inputs(graph: onnx.GraphProto) -> set[str]:
+def unscrambled_inputs(graph: "onnx.GraphProto") -> set[str]:
     """The entity inputs that expect package 2.x's order: ours, and those of ML-Agents up to 0.30."""
     return {
         node.input[0]

@@ -33,6 +33,10 @@ def new_model(name: str, ir_version: int, opsets: Mapping[str, int]) -> Any:
     return model
 
 
+def parse_model(data: bytes) -> Any:
+    return _messages.ModelProto.FromString(data)
+
+
 def declare(info: Any, name: str, shape: Sequence[int | str], element_type: int) -> None:
     info.name = name
     info.type.tensor_type.elem_type = element_type
@@ -50,7 +54,10 @@ def add_constant(graph: Any, name: str, array: np.ndarray) -> None:
 
 
 def add_node(graph: Any, attributes: Mapping[str, Any], **fields: Any) -> None:
-    node = graph.node.add(**fields)
+    add_attributes(graph.node.add(**fields), attributes)
+
+
+def add_attributes(node: Any, attributes: Mapping[str, Any]) -> None:
     kinds = _messages.AttributeProto
     for name, value in attributes.items():
         if isinstance(value, float):

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import onnx
 
 from paceline.inference.entity_order import scrambled, unscrambled_inputs
+from paceline.inference.onnx_messages import add_attributes, parse_model
 from paceline.inference.runtime import onnxruntime
 from paceline_envs.errors import PacelineError
 from paceline_envs.specs import ActionSpec, BehaviorSpec
+
+if TYPE_CHECKING:
+    import onnx
 
 RANDOM_OPERATORS = {"Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
@@ -27,7 +30,7 @@ class Policy:
     def __init__(self, model: str | Path | bytes, deterministic: bool = False, seed: int | None = None) -> None:
         self.name = "The model" if isinstance(model, bytes) else str(model)
         try:
-            proto = onnx.load_model_from_string(model if isinstance(model, bytes) else Path(model).read_bytes())
+            proto = parse_model(model if isinstance(model, bytes) else Path(model).read_bytes())
             self._session = seeded_session(proto, seed)
         except Exception as error:  # protobuf and ONNX Runtime share no base class
             raise PacelineError(f"{self.name} cannot be read as an ONNX model: {error}") from error
@@ -98,11 +101,11 @@ class Policy:
         )
 
 
-def seeded_session(model: onnx.ModelProto, seed: int | None) -> onnxruntime.InferenceSession:
+def seeded_session(model: "onnx.ModelProto", seed: int | None) -> onnxruntime.InferenceSession:
     rng = np.random.default_rng(seed)
     for node in model.graph.node:
         if node.op_type in RANDOM_OPERATORS and all(attribute.name != "seed" for attribute in node.attribute):
-            node.attribute.append(onnx.helper.make_attribute("seed", float(rng.integers(2**24))))
+            add_attributes(node, {"seed": float(rng.integers(2**24))})
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
