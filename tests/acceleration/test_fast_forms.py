@@ -1,5 +1,7 @@
 """Layers and passes that have a faster form give the plain form's values and gradients, recorded or not."""
 
+from unittest import mock
+
 import pytest
 import torch
 from torch import nn
@@ -7,6 +9,8 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from paceline.acceleration.backend import Backend
+from paceline.networks import goals, packing
+from paceline.networks.encoders.attention import Attention
 from paceline.networks.encoders.images import ImageEncoder
 from paceline.networks.memory import LEAST_FUSED_STEPS, Memory
 from support.networks import image
@@ -18,7 +22,7 @@ def seeded():
     torch.manual_seed(0)
 
 
-def assert_same(module, fast, plain, batches):
+def assert_same(module, fast, plain, batches, replayed=2):
     """Both are functions of a batch and of the module's weights. The first step is torch's, and the rest replays."""
 
     def loss(outputs):
@@ -34,7 +38,7 @@ def assert_same(module, fast, plain, batches):
         with torch.no_grad():  # which must make no difference to a step
             step(batch)
         assert_close(optimizer.gradients, expected, rtol=1e-3, atol=1e-5 * max(each.abs().max() for each in expected))
-    assert step.replayed == len(batches) - 1
+    assert step.replayed == replayed
 
 
 @pytest.mark.parametrize("reads_cells", [False, True])
@@ -70,6 +74,61 @@ def test_small_grids_are_encoded_as_by_a_convolution(kind, as_bytes):
     grids = torch.randint(256, (3, 4, 3, 6, 7), dtype=torch.uint8)
     assert encoder.is_small_grid
     assert_same(encoder, encoder, plain, grids if as_bytes else grids / 255)
+
+
+def sets_of(real, count=4):
+    """256 rows in sets, of which `real` are not padding, wherever they may lie."""
+    return torch.randn(256 // count, count, 3), (torch.randperm(256) < real).float().view(-1, count)
+
+
+def attention_both_ways(result):
+    """`result(pool, rows)` with and without packing."""
+    module = nn.ModuleList([nn.Linear(3, 8), Attention(8)])
+
+    def fast(batch):
+        return result(lambda rows: module[1](module[0](rows), batch[1]), batch[0])
+
+    return module, fast, mock.patch.object(packing, "LEAST_PACKED_ROWS", 10**9)(fast)
+
+
+@pytest.mark.parametrize("count", [4, 16])
+def test_attention_skips_padding(count):
+    batches = [sets_of(real, count) for real in (70, 79, 0)]
+    assert len(packing.Packing(batches[0][1].flatten()).pack(torch.zeros(256))) == 80
+    assert_same(*attention_both_ways(lambda pool, rows: pool(rows)), batches)
+
+
+def test_a_gradient_penalty_passes_through_packed_rows():
+    @torch.enable_grad()
+    def slopes(pool, rows):
+        rows = rows.detach().requires_grad_()
+        return torch.autograd.grad(pool(rows).sigmoid().sum(), rows, create_graph=True)[0].square()
+
+    assert_same(*attention_both_ways(slopes), [sets_of(70) for _ in range(3)])
+
+
+@pytest.mark.parametrize(
+    ("reals", "replayed"),
+    [
+        ([70] * 6 + [80, 70, 256, 70], 7),  # now and then, so those batches run in torch
+        ([70, 120, 120, 120, 120, 120, 120], 2),  # three times, and the step is recorded with more room
+        ([70, 256, 256, 256, 256, 256, 70], 2),  # and without packing
+    ],
+)
+def test_batches_may_outgrow_a_recording(reals, replayed, caplog):
+    assert_same(*attention_both_ways(lambda pool, rows: pool(rows)), [sets_of(real) for real in reals], replayed)
+    assert not caplog.records
+
+
+def test_each_goals_weights_are_generated_once():
+    layer, known = goals.GoalLayer(5, 6, goal_size=2, units=16), torch.randn(32, 2)
+    batches = [(torch.randn(32, 5), known[torch.randperm(32) % count]) for count in (3, 4, 1, 5, 32)]
+    assert [packing.distinct_rows(goal, 4) is None for _, goal in batches] == [False, False, False, True, True]
+
+    def fast(batch):
+        return layer(*batch)
+
+    assert_same(layer, fast, mock.patch.object(goals, "distinct_rows", lambda *_, most: None)(fast), batches)
 
 
 def test_one_pass_gives_a_shared_critics_values_and_the_log_probabilities():

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from paceline.acceleration.adam import Adam
-from paceline.acceleration.compiler.capture import CAPTURABLE_DEVICES, Replay, capture, same_randomness
+from paceline.acceleration.compiler.capture import CAPTURABLE_DEVICES, OutOfRoom, Replay, capture, same_randomness
 from paceline.acceleration.compiler.checking import BFLOAT16_TOLERANCE, TOLERANCE, ReplayChecks
 from paceline.acceleration.denormals import denormals_flushed
 from paceline.acceleration.device import Tuning
@@ -21,6 +21,8 @@ from paceline.tensor_trees import leaves, map_tensors
 logger = logging.getLogger(__name__)
 
 MOST_SHAPES = 8
+# A batch that outgrows its recording runs in torch. The step is recorded again if more than this share of them do.
+OUTGROWN_SHARE = 1 / 32
 
 Objective = Callable[[Any], tuple[Sequence[Tensor], dict[str, Tensor]]]
 
@@ -30,6 +32,7 @@ class _Captured:
     inputs: list[Tensor]
     replay: Replay
     checks: ReplayChecks
+    outgrown: float = 0.0  # how many recent batches were, beyond their share
 
 
 class GradientStep:
@@ -52,6 +55,7 @@ class GradientStep:
         self._statistics = self._totals = torch.zeros(0, device=tuning.device)
         self._count = 0
         self._warm = False
+        self._patience = 2
         self.replayed = 0  # how many steps ran captured
 
     def warm_up(self, example: Callable[[], Any]) -> None:
@@ -69,13 +73,17 @@ class GradientStep:
         tensors = leaves(batch)
         with denormals_flushed():
             captured = self._captured(batch, tensors)
-            if captured is None:
+            try:
+                if captured is None:
+                    self._store(self._compute(batch))
+                elif captured.checks.count_step():
+                    self._check(captured, batch)
+                else:
+                    self._replay(captured, tensors)
+                    self.replayed += 1
+            except OutOfRoom:
                 self._store(self._compute(batch))
-            elif captured.checks.count_step():
-                self._check(captured, batch)
-            else:
-                self._replay(captured, tensors)
-                self.replayed += 1
+                self._note_outgrown(batch, tensors)
             self._totals += self._statistics
             self._count += 1
             for optimizer in self._optimizers:
@@ -128,7 +136,17 @@ class GradientStep:
         if tensors:
             with torch.no_grad():
                 torch._foreach_copy_(captured.inputs, tensors)
+        captured.outgrown = max(0.0, captured.outgrown - OUTGROWN_SHARE)
         captured.replay()
+
+    def _note_outgrown(self, batch: Any, tensors: list[Tensor]) -> None:
+        """A recording takes as long as many steps, so each needs twice the evidence of the last."""
+        key = _signature(tensors)
+        self._captures[key].outgrown += 1
+        if self._captures[key].outgrown > self._patience:
+            self._patience *= 2
+            del self._captures[key]
+            self._captured(batch, tensors)
 
     def _check(self, captured: _Captured, batch: Any) -> None:
         """Runs both ways on the same noise. Once a replay has agreed, its result is kept, so checks leave no trace."""
@@ -138,6 +156,8 @@ class GradientStep:
             expected = self._compute(batch)
         try:
             self._replay(captured, leaves(batch))
+        except OutOfRoom:
+            raise
         except Exception as error:
             self._give_up(f"its recording could not be replayed ({error})")
         else:

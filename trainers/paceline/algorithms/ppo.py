@@ -337,7 +337,7 @@ class PPO(Algorithm):
         self.auxiliary.train_rewards(lambda: [rows.transitions(minibatch.rows, minibatch.mask, needs_next)])
 
     def example_batch(self) -> PPOBatch:
-        """Only its shapes matter."""
+        """Only its shapes matter, and how much its observations are padded or repeated."""
         data = self.buffer.contents(self.device)
         rows, (index, starts, mask) = data.rows, self.sampler.example(data)
         memory = torch.zeros(len(starts), self.value_estimator.memory_size, device=self.device)

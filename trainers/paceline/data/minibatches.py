@@ -62,6 +62,7 @@ class MinibatchSampler:
             yield from map(Minibatch, rows.flatten(1), rows[:, :, 0], mask.flatten(1))
 
     def example(self, data: Experience) -> Minibatch:
-        """One of the right shape, which draws no random numbers."""
-        rows = self.cut(data).rows[:1].expand(self.size, -1)
+        """One of the right shape, with as varied rows as there are. It draws no random numbers."""
+        rows = self.cut(data).rows
+        rows = rows[torch.arange(self.size) * len(rows) // self.size]
         return Minibatch(rows.ravel(), rows[:, 0], torch.ones(rows.numel(), device=self.device))

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from paceline.networks.activations import activate, emit_activation
 from paceline.networks.graph import Graph
 from paceline.networks.layers import Stack, dense, layer_norm
+from paceline.networks.packing import distinct_rows
 
 
 class GoalLayer(nn.Module):
@@ -26,9 +27,18 @@ class GoalLayer(nn.Module):
         nn.init.uniform_(self.generator.weight, -bound, bound)
 
     def forward(self, values: Tensor, goal: Tensor) -> Tensor:
-        weights = self.generator(layer_norm(self.stack(goal))).reshape(-1, self.inputs, self.outputs)
-        outputs = (values.unsqueeze(1) @ weights).squeeze(1) + self.bias
+        # Most games have a few goals, such as one-hots, so each one's weights are generated once.
+        if few := distinct_rows(goal, most=min(len(goal), self.generator.in_features) // 4):
+            goals, one_hots = few
+            products = (one_hots.unsqueeze(2) * values.unsqueeze(1)).flatten(1) @ self._weights(goals).flatten(0, 1)
+        else:
+            products = (values.unsqueeze(1) @ self._weights(goal)).squeeze(1)
+        outputs = products + self.bias
         return activate(self.activation, layer_norm(outputs) if self.normed else outputs)
+
+    def _weights(self, goal: Tensor) -> Tensor:
+        weights: Tensor = self.generator(layer_norm(self.stack(goal)))
+        return weights.reshape(-1, self.inputs, self.outputs)
 
     def emit(self, graph: Graph, values: str, goal: str) -> str:
         code = graph.layer_norm(self.stack.emit(graph, goal), 1)

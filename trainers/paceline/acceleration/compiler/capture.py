@@ -18,6 +18,10 @@ Computation = Callable[[], Sequence[Tensor]]
 Replay = Callable[[], None]
 
 
+class OutOfRoom(Exception):
+    """This batch needs more than `room_for` gave the recording, so what the replay wrote is wrong."""
+
+
 @contextmanager
 def same_randomness(device: torch.device) -> Iterator[None]:
     """Whatever is drawn inside is drawn again afterwards."""
@@ -36,13 +40,18 @@ def capture(compute: Computation, destinations: Callable[[], Sequence[Tensor]], 
 def _capture_on_cpu(compute: Computation, destinations: Callable[[], Sequence[Tensor]], tuning: Tuning) -> Replay:
     with Tracer() as tracer:
         results = compute()
-    program = Program([tracer.value_of(result) for result in results], destinations(), tuning.threads, tuning.helpers)
+    values = [tracer.value_of(each) for each in (*results, *(count for count, _ in tracer.rooms))]
+    counts = [torch.empty_like(count) for count, _ in tracer.rooms]
+    rooms = [room for _, room in tracer.rooms]
+    program = Program(values, [*destinations(), *counts], tuning.threads, tuning.helpers)
     noise = tracer.noise
 
     def replay() -> None:
         for draw, buffer in noise:
             draw(buffer)
         program()
+        if any(float(count) > room for count, room in zip(counts, rooms)):
+            raise OutOfRoom
 
     return replay
 

@@ -39,6 +39,8 @@ class Tracer(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.graph = TracedGraph()
         self.noise: list[tuple[Callable[[Tensor], Any], Tensor]] = []
+        self.rooms: list[tuple[Tensor, int]] = []  # counts that a shape was chosen for, and the most that each may be
+        self._is_peeking = False
         self._storages: dict[int, dict[Any, Value]] = {}
         self._own: set[int] = set()
 
@@ -52,8 +54,17 @@ class Tracer(TorchDispatchMode):
             views[_layout(tensor)] = self.graph.leaf(tensor.detach())
         return views[_layout(tensor)]
 
+    def peek(self, tensor: Tensor) -> float:
+        """Its present value, unrecorded."""
+        self._is_peeking = True
+        value = float(tensor)
+        self._is_peeking = False
+        return value
+
     def _dispatch(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if self._is_peeking:
+            return operator(*args, **kwargs)
         name = operator.overloadpacket.__name__
         tensors = [] if name in FIXED else leaves((args, kwargs))
         inputs = [self.value_of(tensor) for tensor in tensors]

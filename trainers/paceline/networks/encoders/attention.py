@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from paceline.networks.graph import Graph
 from paceline.networks.layers import EPSILON, concat, dense, layer_norm
+from paceline.networks.packing import Packing
 
 HEADS = 4
 ENTITY_WIDTH = 128
@@ -52,11 +53,12 @@ class Attention(nn.Module):
     def forward(self, rows: Tensor, mask: Tensor) -> Tensor:
         """[N, count, width] rows and their [N, count] flags give the [N, width] mean over the real rows."""
         sets, count, width = rows.shape
-        rows = layer_norm(rows).reshape(-1, width)
-        projected = [functional.linear(rows, *weights) for weights in self._projections()]
+        packing = Packing(mask.flatten())
+        rows = layer_norm(packing.pack(rows.reshape(-1, width)))
+        projected = [packing.unpack(functional.linear(rows, *weights)) for weights in self._projections()]
         attend = _attend_at_once if count <= SMALL_SET else _attend_by_head
-        attended = attend(projected, (mask - 1) * PADDING_PENALTY).reshape(-1, width)
-        rows = layer_norm(self.output(attended) + rows).reshape(sets, count, width)
+        attended = packing.pack(attend(projected, (mask - 1) * PADDING_PENALTY).reshape(-1, width))
+        rows = packing.unpack(layer_norm(self.output(attended) + rows)).reshape(sets, count, width)
         shares = mask / (mask.sum(1, keepdim=True) + EPSILON)
         return (rows * shares.unsqueeze(2)).sum(1)
 
