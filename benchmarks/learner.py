@@ -114,19 +114,16 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=list(STEPS), help=f"of {', '.join(STEPS)}")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
-    heads = (
-        f"Multiply-adds a step | Matrix rate, GFLOP/s | One core, steps/s | Share | {available_cores()} cores, steps/s"
-    )
-    print(f"| Config | {heads} |\n|---|--:|--:|--:|--:|--:|")
+    heads = "Multiply-adds a step | Matrix rate, GFLOP/s | One core, steps/s | Share | Gain over plain torch"
+    print(f"| Config | {heads} | {available_cores()} cores, steps/s |\n|---|--:|--:|--:|--:|--:|--:|")
     for workload in options.workloads:
         work, limit = multiply_adds_per_step(workload), matrix_rate()
         floats = {"device": "cpu", "reduced_precision": False}
-        tallies = [train(workload, STEPS[workload], floats | threads) for threads in ({"threads": 1}, {})]
-        alone, helped = (tally.steps / tally.seconds for tally in tallies)
-        cells = (
-            f"{work / 1e6:.2f} M | {2 * limit / 1e9:.0f} | {alone:,.0f} | {alone * work / limit:.0%} | {helped:,.0f}"
-        )
-        print(f"| `{workload}` | {cells} |", flush=True)
+        ways: list[dict[str, Any]] = [{"threads": 1, "capture": False}, {"threads": 1}, {}]
+        tallies = [train(workload, STEPS[workload], floats | way) for way in ways]
+        plain, alone, helped = (tally.steps / tally.seconds for tally in tallies)
+        cells = f"{work / 1e6:.2f} M | {2 * limit / 1e9:.0f} | {alone:,.0f} | {alone * work / limit:.0%}"
+        print(f"| `{workload}` | {cells} | {alone / plain:.2f} | {helped:,.0f} |", flush=True)
 
 
 if __name__ == "__main__":
