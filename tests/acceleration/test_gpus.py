@@ -9,10 +9,14 @@ import torchgen
 import yaml
 from torch.nn import functional
 
+from paceline.acceleration.backend import Backend
 from paceline.acceleration.step import GradientStep
+from paceline.algorithms.parts.value_estimator import block_rows
+from paceline.algorithms.ppo import PPO
 from paceline.run.launch import train
 from paceline.settings.reader import read_settings
 from paceline.storage.archive import read_checkpoint
+from paceline.tensor_trees import leaves
 from paceline_envs.errors import PacelineError
 from paceline_envs.options import EnvOptions
 from support import small_envs
@@ -103,6 +107,26 @@ def test_gail_with_a_resnet_trains_on_mps(tmp_path):
         saved = run(tmp_path, "mps:0", {"trainer_type": "ppo", "reward_signals": {"gail": gail}}, 48)
     assert min(steps_taken(saved).values()) > 0
     assert "max_pool2d_with_indices_backward" in gpu.operators and gpu.operators - MPS_OPERATORS == set()
+
+
+def test_frames_go_to_a_gpu_once_and_through_it_in_large_blocks(tmp_path, monkeypatch):
+    sent, blocks, send, estimate = [], [], Backend.to_device, PPO.estimate
+
+    def watched_send(backend, batch):
+        sent.extend(each.numel() for each in leaves(batch) if each.dim() == 4)
+        return send(backend, batch)
+
+    def watched_estimate(ppo, rows, index, memory):
+        blocks.append(block_rows(rows))
+        return estimate(ppo, rows, index, memory)
+
+    monkeypatch.setattr(Backend, "to_device", watched_send)
+    monkeypatch.setattr(PPO, "estimate", watched_estimate)
+    with pretend_gpu("cuda"):
+        saved = run(tmp_path, "cuda", {"trainer_type": "ppo"}, 48)
+    assert min(steps_taken(saved).values()) > 0
+    assert set(sent) == {0}  # only the update's own buffer holds frames there
+    assert min(blocks) > 1024
 
 
 def test_the_installed_torch_has_each_listed_operator_for_mps():

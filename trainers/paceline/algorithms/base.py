@@ -16,7 +16,7 @@ from paceline.algorithms.parts.saving import CRITIC, Needs, Part
 from paceline.algorithms.parts.schedules import Schedule
 from paceline.algorithms.parts.value_estimator import block_rows
 from paceline.data.buffers import step_bytes
-from paceline.data.experience import Experience, read_trajectories
+from paceline.data.experience import Experience, Rows, read_trajectories
 from paceline.limits.weights import LimitWeights
 from paceline.networks.actor import Actor
 from paceline.networks.layers import copy_to_cpu
@@ -119,8 +119,9 @@ class Algorithm:
         experience = Experience(rows, rewards, info.lengths, info.first, agents, info.last, limit_values)
         if training:
             self.limits.observe(batch, limit_values)
+        rewarded = self.for_rewards(rows)
         for block in experience.is_step.nonzero().ravel().split(4 * block_rows(rows)):
-            steps = self.on_device(rows.transitions(block, torch.ones(len(block)), self.auxiliary.needs_next))
+            steps = self.on_device(rewarded.transitions(block, torch.ones(len(block)), self.auxiliary.needs_next))
             rewards[block] = self.rewards(steps).cpu()
             if training:
                 for normalizers in self.normalizers:
@@ -132,6 +133,12 @@ class Algorithm:
                 novelty = signal.trajectory_rewards(rows.observations, rows.rewards, experience.trajectories())
                 rewards[:, column] = novelty * Schedule(1.0, 0.0, self.settings.max_steps).at(step)
         return experience
+
+    def for_rewards(self, rows: Rows) -> Rows:
+        """With empty images, unless a reward reads them. They are large to copy and to send to a GPU."""
+        if self.auxiliary.signals:
+            return rows
+        return rows._replace(observations=tuple(each[:, :0] if each.dim() == 4 else each for each in rows.observations))
 
     def rewards(self, steps: Transitions) -> torch.Tensor:
         """[rows, signals]."""

@@ -269,7 +269,8 @@ class SAC(Algorithm):
         rewards = self.rewards(first)
         discounts = self.discounts(first.done)
         for ahead in range(1, n_step):
-            later = self.transitions((index + ahead * (spans > ahead)) % capacity, mask)
+            places = (index + ahead * (spans > ahead)) % capacity
+            later = self.on_device(self.for_rewards(rows).transitions(places, mask, self.auxiliary.needs_next))
             counts = self.on_device(spans[:, None] > ahead)
             rewards = rewards + counts * discounts * self.rewards(later)
             discounts = torch.where(counts, discounts * self.discounts(later.done), discounts)

@@ -12,13 +12,15 @@ from paceline.data.experience import Experience, Rows, cut_sequences, pad_sequen
 
 # (rows, which of them, each sequence's starting memory) -> (estimates, the memory after each row)
 Network = Callable[[Rows, Tensor, Tensor], tuple[Tensor, Tensor]]
+GPU_BLOCK_FACTOR = 8  # a GPU waits for each kernel's launch instead. Larger blocks might not fit on a small card
 
 
 def block_rows(rows: Rows) -> int:
     """How many rows go through a network at once: enough to be efficient, few enough to stay in the cache."""
     numbers = sum(column[0].numel() for column in rows.observations)
     has_entities = any(column.dim() == 3 for column in rows.observations)  # each grows far wider inside
-    return int(np.clip(2**18 // numbers, 32, 256 if has_entities else 1024))
+    block = int(np.clip(2**18 // numbers, 32, 256 if has_entities else 1024))
+    return block if rows.done.device.type == "cpu" else GPU_BLOCK_FACTOR * block
 
 
 class ValueEstimator:
