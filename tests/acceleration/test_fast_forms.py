@@ -111,13 +111,20 @@ def test_a_gradient_penalty_passes_through_packed_rows():
     ("reals", "replayed"),
     [
         ([70] * 6 + [80, 70, 256, 70], 7),  # now and then, so those batches run in torch
-        ([70, 120, 120, 120, 120, 120, 120], 2),  # three times, and the step is recorded with more room
-        ([70, 256, 256, 256, 256, 256, 70], 2),  # and without packing
+        ([70] + [120] * 7, 2),  # four times, and the step is recorded with more room
+        ([70] + [256] * 6 + [70], 2),  # and without packing
     ],
 )
 def test_batches_may_outgrow_a_recording(reals, replayed, caplog):
     assert_same(*attention_both_ways(lambda pool, rows: pool(rows)), [sets_of(real) for real in reals], replayed)
     assert not caplog.records
+
+
+def test_room_is_kept_for_each_count_when_another_outgrows_its_own():
+    module, fast, plain = attention_both_ways(lambda pool, rows: pool(rows))
+    many, few = sets_of(120), sets_of(70)
+    batches = [(many, few)] + [(few, many)] * 5 + [(many, many)] * 2
+    assert_same(module, lambda pair: sum(map(fast, pair)), lambda pair: sum(map(plain, pair)), batches)
 
 
 def test_each_goals_weights_are_generated_once():

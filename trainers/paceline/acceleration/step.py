@@ -1,6 +1,7 @@
 """A gradient step, a forward pass and a target update, each by the fastest path."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,7 +22,8 @@ from paceline.tensor_trees import leaves, map_tensors
 logger = logging.getLogger(__name__)
 
 MOST_SHAPES = 8
-# A batch that outgrows its recording runs in torch. The step is recorded again if more than this share of them do.
+# A batch that outgrows its recording runs in torch. Once so many have, beyond this share, the step is recorded again.
+MOST_OUTGROWN = 3
 OUTGROWN_SHARE = 1 / 32
 
 Objective = Callable[[Any], tuple[Sequence[Tensor], dict[str, Tensor]]]
@@ -32,7 +34,7 @@ class _Captured:
     inputs: list[Tensor]
     replay: Replay
     checks: ReplayChecks
-    outgrown: float = 0.0  # how many recent batches were, beyond their share
+    outgrown: float = 0.0  # batches that needed more room, less their allowed share
 
 
 class GradientStep:
@@ -48,6 +50,7 @@ class GradientStep:
         self._optimizers = list(optimizers)
         self._tuning = replace(tuning, onednn=False)  # ONNX Runtime's products are as fast, and need no hand-over
         self._captures: dict[Any, _Captured] = {}
+        self._largest_counts: dict[Any, dict[int, float]] = defaultdict(dict)  # what each shape was given room for
         self._may_capture = tuning.capture and tuning.device.type in CAPTURABLE_DEVICES
         self._unreported_failure: str | None = None
         self._uses_bfloat16 = False
@@ -55,7 +58,6 @@ class GradientStep:
         self._statistics = self._totals = torch.zeros(0, device=tuning.device)
         self._count = 0
         self._warm = False
-        self._patience = 2
         self.replayed = 0  # how many steps ran captured
 
     def warm_up(self, example: Callable[[], Any]) -> None:
@@ -124,7 +126,9 @@ class GradientStep:
         if self._may_capture and key not in self._captures and len(self._captures) < MOST_SHAPES:
             own = map_tensors(lambda tensor: tensor.detach().clone(memory_format=torch.contiguous_format), batch)
             try:
-                replay = capture(lambda: self._compute(own), self._destinations, self._tuning)
+                replay = capture(
+                    lambda: self._compute(own), self._destinations, self._tuning, self._largest_counts[key]
+                )
             except Exception as error:  # a fault of the objective itself is raised again by the eager step
                 self._give_up(f"it could not be recorded ({error})")
             else:
@@ -140,11 +144,9 @@ class GradientStep:
         captured.replay()
 
     def _note_outgrown(self, batch: Any, tensors: list[Tensor]) -> None:
-        """A recording takes as long as many steps, so each needs twice the evidence of the last."""
         key = _signature(tensors)
         self._captures[key].outgrown += 1
-        if self._captures[key].outgrown > self._patience:
-            self._patience *= 2
+        if self._captures[key].outgrown > MOST_OUTGROWN:
             del self._captures[key]
             self._captured(batch, tensors)
 

@@ -15,6 +15,7 @@ CAPTURABLE_DEVICES = ("cpu", "cuda")
 CUDA_WARM_UP_RUNS = 3
 
 Computation = Callable[[], Sequence[Tensor]]
+Destinations = Callable[[], Sequence[Tensor]]
 Replay = Callable[[], None]
 
 
@@ -29,16 +30,18 @@ def same_randomness(device: torch.device) -> Iterator[None]:
         yield
 
 
-def capture(compute: Computation, destinations: Callable[[], Sequence[Tensor]], tuning: Tuning) -> Replay:
+def capture(
+    compute: Computation, destinations: Destinations, tuning: Tuning, largest_counts: dict[int, float]
+) -> Replay:
     """The replay writes what `compute` would return into the destinations, which are asked for once it has run."""
     with same_randomness(tuning.device):
         if tuning.device.type == "cuda":
             return _capture_on_cuda(compute, destinations, tuning.device)
-        return _capture_on_cpu(compute, destinations, tuning)
+        return _capture_on_cpu(compute, destinations, tuning, Tracer(largest_counts))
 
 
-def _capture_on_cpu(compute: Computation, destinations: Callable[[], Sequence[Tensor]], tuning: Tuning) -> Replay:
-    with Tracer() as tracer:
+def _capture_on_cpu(compute: Computation, destinations: Destinations, tuning: Tuning, tracer: Tracer) -> Replay:
+    with tracer:
         results = compute()
     values = [tracer.value_of(each) for each in (*results, *(count for count, _ in tracer.rooms))]
     counts = [torch.empty_like(count) for count, _ in tracer.rooms]
@@ -56,9 +59,7 @@ def _capture_on_cpu(compute: Computation, destinations: Callable[[], Sequence[Te
     return replay
 
 
-def _capture_on_cuda(
-    compute: Computation, destinations: Callable[[], Sequence[Tensor]], device: torch.device
-) -> Replay:
+def _capture_on_cuda(compute: Computation, destinations: Destinations, device: torch.device) -> Replay:
     with Tracer():  # refuses what a graph cannot hold, before a failed capture can leave the stream unusable
         compute()
     with torch.cuda.device(device):

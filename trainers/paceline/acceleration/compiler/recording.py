@@ -35,11 +35,12 @@ class Uncapturable(Exception):
 class Tracer(TorchDispatchMode):
     """Tensors are known by where they lie in memory, since autograd hands the same data back in new objects."""
 
-    def __init__(self) -> None:
+    def __init__(self, largest_counts: dict[int, float] | None = None) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.graph = TracedGraph()
         self.noise: list[tuple[Callable[[Tensor], Any], Tensor]] = []
-        self.rooms: list[tuple[Tensor, int]] = []  # counts that a shape was chosen for, and the most that each may be
+        self.rooms: list[tuple[Tensor, float]] = []  # counts that a shape was chosen for, and the most that each may be
+        self.largest_counts = {} if largest_counts is None else largest_counts  # of each, in any recording of the step
         self._is_peeking = False
         self._storages: dict[int, dict[Any, Value]] = {}
         self._own: set[int] = set()

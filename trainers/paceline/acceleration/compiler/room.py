@@ -1,5 +1,6 @@
 """Shapes that depend on the data, in a step that is recorded with fixed ones."""
 
+import math
 from collections.abc import Sequence
 
 from torch import Tensor
@@ -14,8 +15,15 @@ def room_for(needed: Tensor, sizes: Sequence[int]) -> int | None:
     A recording keeps this answer. Its replay must stay within bounds when a batch needs more, and is then thrown away.
     """
     mode = _get_current_dispatch_mode()
-    count = mode.peek(needed) if isinstance(mode, Tracer) else float(needed)
-    room = next((size for size in sizes if size >= count), None)
-    if isinstance(mode, Tracer) and room is not None:
-        mode.rooms.append((needed, room))
+    if not isinstance(mode, Tracer):
+        return _first_fit(float(needed), sizes)
+    # Room never shrinks, or a step with several counts could be recorded again and again.
+    place = len(mode.rooms)
+    mode.largest_counts[place] = max(mode.peek(needed), mode.largest_counts.get(place, 0))
+    room = _first_fit(mode.largest_counts[place], sizes)
+    mode.rooms.append((needed, room or math.inf))
     return room
+
+
+def _first_fit(count: float, sizes: Sequence[int]) -> int | None:
+    return next((size for size in sizes if size >= count), None)
