@@ -35,11 +35,13 @@ def run(folder, device, behavior, max_steps, resume=False, sensors=("vector", "i
     pacing = {"steps_per_update": 24} if behavior["trainer_type"] == "sac" else {"num_epoch": 1}
     hyperparameters = {"batch_size": 16, "buffer_size": 32, **pacing, **behavior.get("hyperparameters", {})}
     common = {"hyperparameters": hyperparameters, "max_steps": max_steps, "time_horizon": 8}
+    is_board = behavior.get("network_settings", {}).get("vis_encode_type") == "match3"  # which never shrinks an image
+    image = [3, 6, 6] if is_board else [3, 20, 20]
     config = {
         "behaviors": {"Small": {"network_settings": SMALL} | behavior | common},
         "env_settings": {
             "env_path": f"python:support.small_envs:{game}",
-            "env_args": ["continuous=1", "branches=1", "stride=0.8", f"sensors=[{','.join(sensors)}]"],
+            "env_args": ["continuous=1", "branches=1", "stride=0.8", f"sensors=[{','.join(sensors)}]", f"{image=}"],
             "in_process": True,
             "seed": 1,
         },

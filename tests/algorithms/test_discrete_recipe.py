@@ -91,10 +91,15 @@ def test_what_init_writes_finds_a_rare_reward_and_resumes(tmp_path):
     )
 
 
-def test_a_group_with_memory_imitates_its_successes(tmp_path):
+def test_a_group_is_given_self_imitation_and_no_novelty(tmp_path):
     settings = init(tmp_path, "rooms=6", "limit=20", "grouped=true")
     assert settings.trainer_type == "poca" and settings.hyperparameters.self_imitation
     assert list(settings.reward_signals) == ["extrinsic"]
+
+
+@pytest.mark.slow
+def test_a_group_with_memory_imitates_its_successes(tmp_path):
+    init(tmp_path, "rooms=6", "limit=20", "grouped=true")
     network = "{hidden_units: 32, memory: {sequence_length: 8, memory_size: 16}}"
     assert learn(tmp_path, 10_000, "--set", f"behaviors.Lock.network_settings={network}") > 0.5
 

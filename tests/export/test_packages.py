@@ -16,7 +16,6 @@ from paceline.settings.reader import read_settings
 from paceline.storage.archive import read_checkpoint
 from paceline_envs.scenes.player import write_build
 from support.networks import behavior, entities, observations, random_actor, run_model, vector
-from support.trainer import train
 
 SPEC = behavior(entities(5, 3), vector(2), entities(2, 4), continuous=2)
 NETWORK = NetworkSettings(hidden_units=8, normalize=True)
@@ -53,25 +52,17 @@ def test_without_entities_one_file_serves_all():
 def test_a_run_keeps_the_games_package_until_told_another(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     config = {"behaviors": {"Picker": {"max_steps": 100, "network_settings": {"hidden_units": 8}}}}
-    game = (
-        "--env",
-        write_build(tmp_path),
-        "--base-port",
-        0,
-        "--env-args",
-        "--scene",
-        "picker",
-        "--package",
-        "2.3.0-exp.3",
-    )
-    train(tmp_path, config, *game)
+    scene = ["--scene", "picker", "--package", "2.3.0-exp.3"]
+    config["env_settings"] = {"env_path": str(write_build(tmp_path)), "base_port": 0, "env_args": scene}
+    config["torch_settings"] = {"capture": False}
+    paceline.train(config)
     assert read_checkpoint(tmp_path / "results/ppo/Picker/checkpoint.pt")["spec"]["package"] == "2.3.0"
     assert main(["export", "ppo", "-o", "same.onnx"]) == 0
     assert main(["export", "ppo", "-o", "other.onnx", "--unity-package", "4.0"]) == 0
     assert "WARNING" not in "".join(capsys.readouterr())
     assert [packages(path) for path in ("results/ppo/Picker.onnx", "same.onnx")] == ["2.x", "2.x"]
     assert packages("other.onnx") == "3.0 and later"
-    train(tmp_path, config | {"env_settings": {"unity_package": 3.0}}, "--resume", *game)
+    paceline.train(config, overrides={"env_settings.unity_package": 3.0, "checkpoint_settings.resume": True})
     assert packages("results/ppo/Picker.onnx") == "3.0 and later"
 
 

@@ -16,7 +16,7 @@ ANY_PORT = "--base-port", 0
 def test_each_fault_restarts_that_player_alone_with_its_settings_and_lesson(tmp_path):
     build = Build(tmp_path)
     flags = "--env", build.path, *ANY_PORT, "--num-envs", 2, "--num-areas", 2, "--time-scale", 7, "--seed", 40
-    limits = "--restarts-rate-limit-n", -1, "--timeout-wait", 15
+    limits = "--restarts-rate-limit-n", -1, "--timeout-wait", 8
     with Trainer(tmp_path, config() | lessons(1000), *flags, *limits, "--env-args", "--step-ms", 20) as trainer:
         bystander, victim = sorted([build.next_game(), build.next_game()], key=lambda game: game.news()["seed"])
         trainer.wait_for("is in lesson 'L1'")
@@ -24,7 +24,7 @@ def test_each_fault_restarts_that_player_alone_with_its_settings_and_lesson(tmp_
             r"ended with exit status -9 \(SIGKILL\)": lambda game: game.process.kill(),
             "The game quit": lambda game: game.cue("quit"),
             "Its worker process ended with status -9": lambda game: game.process.parent().kill(),
-            "has been silent for 15 seconds": lambda game: game.process.suspend(),
+            "has been silent for 8 seconds": lambda game: game.process.suspend(),
         }
         for message, fault in faults.items():
             old = victim.process
@@ -39,7 +39,7 @@ def test_each_fault_restarts_that_player_alone_with_its_settings_and_lesson(tmp_
         output = trainer.stop()
     assert output.count("Restarting") == len(faults)
     assert bystander.values() == [5, 6]
-    assert bystander.news()["longest_wait"] < 15
+    assert bystander.news()["longest_wait"] < 8
 
 
 @pytest.mark.parametrize(

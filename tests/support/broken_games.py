@@ -39,7 +39,7 @@ BROKEN = {
     "objective_stuck": [broken({}, objective="Reward/Time")],
     "ends_early": [broken({"agents": 1, "length": 40, "fatal": 3, "pay": -0.5})],
     "stands_still": [broken({"agents": 1, "length": 20, "fatal": 3, "pay": -0.001})],
-    "action_bounds": [broken({"blind": True, "scale": 300, "branches": [], "continuous": 1})],
+    "action_bounds": [broken({"blind": True, "scale": 30_000, "branches": [], "continuous": 1}, {"learning_rate": 0})],
     "entropy": [broken({"blind": True}, WILD)],
     "critic": [broken({"blind": True})],
     "entropy_weight": [broken({"gain": 3000}, {"steps_per_update": 8, "learning_rate": 0.01}, trainer_type="sac")],

@@ -154,11 +154,14 @@ class Desk:
         caplog.set_level(logging.INFO)
 
     def config(self, behaviors, *crowds, rest=(), env=(), run_id="a", **flags):
+        behaviors = {"Bot": behaviors} if "trainer_type" in behaviors else behaviors
+        # Recording the gradient step, as by default, costs a short run more than it saves.
+        is_long = any(each.get("max_steps", 0) >= 3000 for each in behaviors.values())
         return {
-            "behaviors": behaviors if "trainer_type" not in behaviors else {"Bot": behaviors},
+            "behaviors": behaviors,
             "env_settings": game(*crowds) | {"seed": 1, "in_process": True, **dict(env)},
             "checkpoint_settings": {"results_dir": str(self.results), "run_id": run_id, **flags},
-            "torch_settings": {"capture": False},
+            "torch_settings": {"capture": is_long},
             **dict(rest),
         }
 
