@@ -64,7 +64,7 @@ class Comparison:
     def run(self) -> ComparisonResult:
         with self.sweep:
             is_one_game = self._look()
-            older = list(self._older_models())
+            older = self._older_models()
             if is_one_game and can_meet(self.contestants):
                 found = round_robin(self.contestants, self.sweep, self._limits)
             else:
@@ -90,11 +90,14 @@ class Comparison:
             self.contestants[index] = dataclasses.replace(each, cast=casts[path])
         return len(casts) == 1
 
-    def _older_models(self) -> Iterator[Plain]:
+    def _older_models(self) -> list[Plain]:
+        found = {}
         for each in self.contestants:
-            for behavior, policy in each.settings.policies(each.seeds[0], each.cast, self.settings.behavior).items():
-                if isinstance(policy, OlderPolicy):
-                    yield {"model": each.label, "behavior": behavior, "changes": policy.changes}
+            for entrant in each.settings.entrants(each.seeds[0], each.cast):
+                if isinstance(entrant.policy, OlderPolicy):
+                    label = each.label if entrant.episodes else entrant.policy.name  # an opponent can be one too
+                    found[label, entrant.behavior] = entrant.policy.changes
+        return [{"model": label, "behavior": name, "changes": changes} for (label, name), changes in found.items()]
 
     def _unfinished_seeds(self) -> list[Plain]:
         groups = {each.seeds[0].label: each.seeds for each in self.contestants if len(each.seeds) > 1}
