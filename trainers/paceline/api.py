@@ -13,6 +13,7 @@ from paceline.results import (
     EvalResult,
     InspectResult,
     LevelsResult,
+    PlaytestResult,
     ShrinkResult,
     TuneResult,
 )
@@ -30,6 +31,8 @@ Config = str | Path | Mapping[str, Any] | None
 EnvFactory = Callable[..., object] | str | Path  # or what `--env` takes
 Parameters = Mapping[str, float | Iterable[float]]  # every combination is played
 OnProgress = Callable[[float], None]  # takes the share that is done
+
+EXPLORE_STEPS = 50_000
 
 
 def train(
@@ -213,6 +216,38 @@ def compare(
     settings = _play_settings(env=env or next(iter(paths), None), **play)
     chosen = chosen_objective(objective, lower_is_better)
     return Comparison(runs, settings, _grid(parameters), chosen, on_progress, paths).run()
+
+
+def playtest(
+    run: str | Path,
+    other: str | Path | None = None,
+    *,
+    output: str | Path = "playtest.html",
+    env: EnvFactory | EnvOptions | None = None,
+    builds: Sequence[str | Path] = (),
+    map: str | None = None,
+    explore: bool = False,
+    explore_steps: int | None = None,
+    demos: str | Path | None = None,
+    on_progress: OnProgress = _ignore,
+    **play: Any,
+) -> PlaytestResult:
+    """Play-test as `paceline playtest` does, and return the `page` and its `findings`. `builds` is as in `compare`."""
+    from paceline.studies.playtest import study
+
+    if (
+        not isinstance(run, str | Path)
+        or isinstance(builds, str | Path)
+        or (builds and not isinstance(env, EnvOptions | None))
+    ):
+        raise PacelineError('Write playtest("old", "new"), or playtest("run", builds=["Builds/Old", "Builds/New"]).')
+    if explore_steps is not None and explore_steps < 1:
+        raise PacelineError("`explore_steps` must be at least 1.")
+    paths = [str(build) for build in builds]
+    settings = _play_settings(env=env or next(iter(paths), None), **play)
+    steps = explore_steps or (EXPLORE_STEPS if explore else 0)
+    wanted = study.PlaytestSettings(Path(output), map, steps, Path(demos) if demos else None, paths)
+    return study.playtest([run, other] if other else [run], settings, wanted, on_progress)
 
 
 def _grid(parameters: Parameters | None) -> dict[str, list[float]]:

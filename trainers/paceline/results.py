@@ -297,3 +297,21 @@ class InspectResult(ModelCosts):
     faults: list[str]
     cautions: list[str]
     size: int
+
+
+class Finding(TypedDict):
+    behavior: str  # empty if it is of the whole play-test
+    model: str | None  # which of two models or builds it is of
+    kind: str
+    title: str
+    text: str
+    is_warning: bool
+    episode: str | None  # the one that shows it, by the name of its `.demo`
+    place: list[float] | None  # on the map
+
+
+class PlaytestResult(TypedDict):
+    page: Path
+    findings: list[Finding]  # warnings first
+    demos: list[Path]
+    interrupted: bool

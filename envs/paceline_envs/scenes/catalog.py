@@ -3,13 +3,12 @@
 from paceline_envs.errors import PacelineError
 from paceline_envs.scenes.boards import TicTacToe
 from paceline_envs.scenes.scene import Scene
-from paceline_envs.scenes.solo import Ball, Camera, Catch, Hallway, Picker, Rays, Vault, Walker
+from paceline_envs.scenes.solo import Ball, Camera, Catch, Hallway, Picker, Rays, Vault, Walker, Yard
 from paceline_envs.scenes.teams import Duel, Penalty, Sacrifice, Squad
 
-SCENES: dict[str, type[Scene]] = {
-    scene.__name__.lower(): scene
-    for scene in (Ball, Walker, Rays, Camera, Catch, Hallway, Picker, Vault, Squad, Sacrifice, Duel, Penalty, TicTacToe)
-}
+SOLO = (Ball, Walker, Rays, Camera, Catch, Hallway, Picker, Vault, Yard)
+TOGETHER = (Squad, Sacrifice, Duel, Penalty, TicTacToe)
+SCENES: dict[str, type[Scene]] = {scene.__name__.lower(): scene for scene in (*SOLO, *TOGETHER)}
 
 
 def find_scenes(names: str) -> list[type[Scene]]:

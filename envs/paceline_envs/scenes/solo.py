@@ -247,3 +247,40 @@ class Vault(Scene):
         self.room = np.where(discrete[:, 0] == self.doors[self.room], self.room + 1, 0)
         found = self.room == self.prize
         return found.astype(F), found
+
+
+class Yard(Scene):
+    """Walk to a coin in a walled yard. Best return near 0.91.
+
+    The east wall has a hole, beyond which there is no floor. The parameter `hole` is its width.
+    """
+
+    behaviors = ("Yard",)
+    agents = 32
+    max_steps = 100
+    sensors = (SensorSpec("Position", (3,)), vector(2))  # x, y and z, and then the way to the coin
+    actions = ActionSpec(2)
+    wall = 10.0
+    hole_z = 4.0
+
+    def build(self) -> None:
+        self.at, self.coin = np.zeros((2, self.count, 2))
+        self.height, self.hole = np.zeros((2, self.count))
+
+    def begin(self, who: np.ndarray) -> None:
+        self.at[who], self.coin[who] = self.rng.uniform(-6, 6, (2, len(who), 2))
+        self.height[who] = 0
+        self.hole[who] = self.parameter("hole", 1.0, len(who))
+
+    def observe(self) -> list[np.ndarray]:
+        position = np.column_stack([self.at[:, 0], self.height, self.at[:, 1]])
+        return [position.astype(F), ((self.coin - self.at) / self.wall).astype(F)]
+
+    def advance(self, continuous: np.ndarray, discrete: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        ahead = self.at + 0.5 * continuous
+        is_at_hole = (ahead[:, 0] > self.wall) & (np.abs(ahead[:, 1] - self.hole_z) < self.hole / 2)
+        is_falling = is_at_hole | (self.height < 0)
+        self.at = np.where(is_falling[:, None], ahead, ahead.clip(-self.wall, self.wall))
+        self.height -= 0.5 * is_falling
+        arrived = ~is_falling & (np.linalg.norm(self.coin - self.at, axis=1) < 1)
+        return np.where(arrived, 1, -0.01), arrived

@@ -15,6 +15,7 @@ COMMANDS = {
     "init": "Connect to a game and write a starting config for it.",
     "eval": "Play a run or a model, print its scores, and check requirements.",
     "compare": "Say which of several models or builds is better.",
+    "playtest": "Play a model, and write a page that shows what it does.",
     "exploit": "Train an opponent against a model, to find what it loses to.",
     "tune": "Search for the settings with which a game learns best.",
     "clone": "Make a model from recordings alone.",

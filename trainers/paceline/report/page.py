@@ -13,6 +13,7 @@ from paceline.monitoring.curves import Curves
 from paceline.report.bands import band
 from paceline.report.charts import Line, chart, run_class, short
 from paceline.report.frame import html_page, html_table
+from paceline.report.kept_episodes import KeptEpisodeViews
 from paceline.report.limits import limits_table
 from paceline.report.runs import RunRecord
 from paceline.report.terms import term_shares
@@ -30,15 +31,16 @@ def render_page(runs: Sequence[RunRecord]) -> str:
         index: {key: value for key, value in flatten(run.settings) if not key.startswith(NOT_COMPARED)}
         for index, run in enumerate(runs)
     }
-    body = "".join(_behavior_section(behavior, runs) for behavior in behaviors)
+    episodes = KeptEpisodeViews(runs)
+    body = "".join(_behavior_section(behavior, runs, episodes) for behavior in behaviors)
     return html_page(
         title,
         [run.name for run in runs],
-        f"{body}<section><h2>Environment and engine</h2>{_settings(shared, runs)}</section>",
+        f"{body}<section><h2>Environment and engine</h2>{_settings(shared, runs)}</section>{episodes.assets()}",
     )
 
 
-def _behavior_section(behavior: str, runs: Sequence[RunRecord]) -> str:
+def _behavior_section(behavior: str, runs: Sequence[RunRecord], episodes: KeptEpisodeViews) -> str:
     curves = {index: run.behaviors[behavior] for index, run in enumerate(runs) if behavior in run.behaviors}
     settings = {index: runs[index].behavior_settings(behavior) for index in curves}
     score = tags.GROUP_REWARD if tags.GROUP_REWARD in map(score_tag, curves.values()) else tags.REWARD
@@ -47,9 +49,12 @@ def _behavior_section(behavior: str, runs: Sequence[RunRecord]) -> str:
     results += "".join(limits_table(_name(index, runs), own, settings[index]) for index, own in curves.items())
     lines = partial(_lines, behavior, runs)
     diagnostics = "".join(
-        _diagnostic(index, runs, *found) for index in curves for found in runs[index].diagnostics(behavior)
+        _diagnostic(index, runs, step, found, episodes.button(index, behavior, step))
+        for index in curves
+        for step, found in runs[index].diagnostics(behavior)
     )
     diagnostics = f'<ul class="signs">{diagnostics}</ul>' if diagnostics else '<p class="clear">No warning signs.</p>'
+    diagnostics += "".join(episodes.viewer(index, behavior) for index in curves)
     title = f"Mean {noun}"
     lead = chart(title, lines(score), width=580) + _chart_by_time(title, lines(score, True))
     objectives = dict.fromkeys(filter(None, (objective_of(block)[0] for block in settings.values())))
@@ -96,12 +101,12 @@ def _results_table(
     return html_table(head, rows.values())
 
 
-def _diagnostic(index: int, runs: Sequence[RunRecord], step: int | None, diagnostic: Diagnostic) -> str:
+def _diagnostic(index: int, runs: Sequence[RunRecord], step: int | None, diagnostic: Diagnostic, button: str) -> str:
     when = "" if step is None else f"<span>at step {step:,}</span>"
     pictures = "".join(chart(each.title, [Line(index, each.x, each.y)], each.unit) for each in diagnostic.pictures[:3])
     return (
         f"<li><strong>{escape(diagnostic.title)}</strong> {_name(index, runs)}{when}<p>{escape(diagnostic.advice)}</p>"
-        f'<div class="charts">{pictures}</div></li>'
+        f'<div class="charts">{pictures}</div>{button}</li>'
     )
 
 

@@ -14,10 +14,13 @@ from paceline.monitoring import tags
 from paceline.monitoring.curves import read_curves
 from paceline.monitoring.writers.base import Writer
 from paceline.run.curriculum import Curriculum
+from paceline.run.episode_keeping import EpisodeKeeper
 from paceline.run.learner import Learner
 from paceline.run.self_play.turns import SelfPlay
+from paceline.storage.episodes import episodes_path
 from paceline.storage.folder import RunFolder
 from paceline.storage.rewinding import name_of_best
+from paceline.workers.messages import TrajectoryBatch
 from paceline_envs.env import Aggregation, Statistic
 
 logger = logging.getLogger(__name__)
@@ -44,6 +47,7 @@ class Diagnosing:
         self.self_play = self_play
         self.log = WarningLog(folder.warnings_path)
         self.behaviors: dict[str, BehaviorDiagnostics] = {}
+        self.keepers: dict[str, EpisodeKeeper] = {}
         self.writer = MonitorWriter(self.behaviors)
         self.game_statistics: dict[str, Aggregation] = {}
 
@@ -59,6 +63,7 @@ class Diagnosing:
         history.watched = 0
         history.planned = settings.max_steps - step
         self.log.forget_after(name, step)
+        self.keepers[name] = EpisodeKeeper(learner, episodes_path(self.folder.behavior_folder(name)), resumed, self.log)
         checks = self.behaviors[name] = BehaviorDiagnostics(learner.algorithm, Monitor(name, history, step, self.log))
         if (
             resumed
@@ -75,19 +80,26 @@ class Diagnosing:
         for checks in self.behaviors.values():
             checks.expect_change()
 
-    def observe(self, learner: Learner, experience: Experience, episodes: Sequence[Episode]) -> None:
+    def observe(
+        self, learner: Learner, batch: TrajectoryBatch, experience: Experience, episodes: Sequence[Episode]
+    ) -> None:
         """Watching a run never ends it."""
         checks = self.behaviors[learner.name]
         if checks.failed:
             return
         try:
             checks.observe(experience, episodes, learner.step)
+            self.keepers[learner.name].observe(batch, experience)
             if checks.monitor.is_due(learner.step) or not learner.training:
                 self._judge(checks, learner)
         except Exception as error:
             checks.failed = True
             debug = logger.isEnabledFor(logging.DEBUG)
             logger.warning("The warning signs of %s failed and are now off: %r", learner.name, error, exc_info=debug)
+
+    def save_episodes(self) -> None:
+        for keeper in self.keepers.values():
+            keeper.save()
 
     def _judge(self, checks: BehaviorDiagnostics, learner: Learner) -> None:
         monitor = checks.monitor
@@ -105,3 +117,5 @@ class Diagnosing:
         is_alone = len(self.behaviors) == 1 and set(self.folder.behavior_folders()) <= {own}
         monitor.history.best = name_of_best(own.name, is_alone)
         monitor.judge(learner.step)
+        if learner.step in monitor.history.warned_at.values():
+            self.keepers[learner.name].note_warning()

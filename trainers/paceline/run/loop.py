@@ -103,6 +103,7 @@ class TrainingRun:
             closing.enter_context(self.log_file)
             closing.callback(self._name_best_models)
             closing.callback(self._summarize_time)
+            closing.callback(self.checks.save_episodes)
             closing.callback(self.statistics.close)
             closing.callback(self.checkpoints.close)
             closing.callback(self.evaluator.close)
@@ -270,7 +271,7 @@ class TrainingRun:
             self.strength.observe(batch, ended)
             if was_training:
                 with self.timers("check_game"):
-                    self.checks.observe(learner, experience, ended)
+                    self.checks.observe(learner, batch, experience, ended)
             if evaluation_due and learner.training:
                 self._evaluate(learner)
         for name, best in self.saver.best.items():

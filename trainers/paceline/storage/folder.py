@@ -35,6 +35,7 @@ BEST = "best.pt"
 REPLAY = "replay_buffer.pt"
 SET_ASIDE = "set_aside"
 WARNINGS = "warnings.json"
+EPISODES_SUFFIX = ".episodes.npz"
 ONE_START_ONLY = {"force": False, "resume_from": None, "lesson": None, "reset_normalizer": False}
 LOGS = "run_logs"
 ORIGINALS = "mlagents_originals"
@@ -264,6 +265,7 @@ class RunFolder:
             self.tracker_ids_path,
             self.path / SET_PARAMETERS,
             *self.logs.glob("Player-*.log"),
+            *self.logs.glob(f"*{EPISODES_SUFFIX}"),
             *self.logs.glob("inference/*/events.out.tfevents.*"),
         ]
         for folder in self.behavior_folders():

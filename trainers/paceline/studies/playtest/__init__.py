@@ -1,0 +1,1 @@
+"""What does a model do in a game, and what does it find there?"""
