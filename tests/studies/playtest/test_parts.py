@@ -7,8 +7,10 @@ from paceline.inference.scoring import Entrant
 from paceline.report.maps import MapGrid
 from paceline.studies.playtest import places
 from paceline.studies.playtest.actions import ActionTally
+from paceline.studies.playtest.discoveries import Discoveries
 from paceline.studies.playtest.places import MapChoice, PointSample
 from paceline.studies.playtest.repetition import RepetitionFinder
+from paceline.studies.playtest.summary import PlaySummary
 from paceline.studies.playtest.watching import EpisodeWatcher
 from paceline_envs.adapters.common import idle_actions
 from paceline_envs.env import Actions, Steps
@@ -24,7 +26,7 @@ def episode_of(seen, continuous=None, choices=None, allowed=None, most_bytes=10*
     count = len(seen)
     actions = Actions(np.array(continuous or [0] * count)[:, None], np.array(choices or [0] * count)[:, None])
     episode = OpenPlaythrough("Bot", 0, SPEC, most_bytes)
-    for index, row in enumerate(step_rows(np.arange(count), None, None, actions, allowed, 3)):
+    for index, row in enumerate(step_rows(np.arange(count), None, np.array(seen), actions, allowed, 3)):
         episode.add(row, [np.float32(seen)], index)
     return episode.finish("ended")
 
@@ -106,8 +108,24 @@ def test_the_first_episodes_to_begin_are_watched_and_a_group_counts_once():
     watcher.forget()
     show([1, 2, 3, 4], [0, 0, 0, 0], [5, 5, 0, 0])
     show([4, 4, 3, 3, 1, 2], [1, 0, 0, 1, 0, 1], [0, 0, 0, 0, 5, 5])
-    show([4, 1], [1, 1], [0, 5])
-    assert [(each.rewards[0], each.decisions) for each in episodes] == [(3, 2), (2, 1), (1, 2)]
+    show([2, 4, 1], [0, 1, 1], [5, 0, 5])
+    show([2], [1], [5])
+    assert [(each.rewards[0], each.decisions) for each in episodes] == [(2, 1), (3, 2), (1, 2)]
+
+
+def test_trips_that_fan_out_beyond_one_point_show_a_way_out_and_a_corner_does_not():
+    rng = np.random.default_rng(0)
+    normal = PlaySummary(SPEC, has_map=True)
+    normal.add(episode_of(rng.uniform(-6, 6, (2000, 2))))
+    found = Discoveries(normal)
+    for end in (30, 30), (35, 4), (25, -20), (11, 30):
+        start = rng.uniform(-6, 6, 2)
+        found.add(episode_of(np.vstack([np.linspace(start, (10, 4), 40), np.linspace((10, 4), end, 60)])))
+        found.add(episode_of(np.vstack([np.linspace(start, (0, -10), 40), np.linspace((0, -10), (-10, -10), 20)])))
+    hole, corner = found.places()
+    assert hole.is_odd and hole.way == pytest.approx([10, 4], abs=0.5)
+    assert not corner.is_odd and corner.farthest == pytest.approx([-10, -10], abs=1)
+    assert [(each.name, each.episodes) for each in found.readings()] == [("View value 0", 3), ("View value 1", 3)]
 
 
 def test_a_sample_of_places_stays_small_and_keeps_their_weight(monkeypatch):

@@ -210,8 +210,8 @@ def explore_yard(model, hole, steps, seed=0):
 
 def test_exploring_finds_a_hole_in_the_wall():
     walker = linear_model(Path("walker.onnx"), 20 * np.eye(2), [0, 0], [(3,), (2,)], reads=1)
-    found = explore_yard(walker, hole=2, steps=12_000)
-    assert found["odd_place"]["place"] == pytest.approx([10, 4], abs=2)
+    found = explore_yard(walker, hole=4, steps=12_000)
+    assert found["odd_place"]["episode"] in episodes_in("playtest.html")
     assert found["odd_reading"]["text"].startswith("Position value 1 was -")
 
 

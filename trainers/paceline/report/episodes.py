@@ -15,7 +15,7 @@ from paceline.data.rays import RayLayout, ray_layout
 from paceline.report.maps import MapGrid, picture_address
 from paceline_envs.specs import SensorSpec, plain_name, stacked_frames
 
-PAGE_BYTES = 8_000_000  # for all of a page's episodes
+PAGE_BYTES = 8_000_000
 MOST_FRAMES = 1001
 TRIAL_FRAMES = 8
 LONGEST_SIDE = 128
@@ -52,7 +52,7 @@ def episode_viewer(shown: Sequence[ShownEpisode], bytes_each: int, first: str | 
     """It opens at the episode whose key is `first`."""
     tabs = "".join(
         f'<button data-key="{escape(each.key)}" aria-pressed="{str(each.key == first).lower()}">{escape(each.label)} '
-        f"<small>{each.episode.total:.3g}</small></button>"
+        f"<small>return {each.episode.total:.3g}</small></button>"
         for each in shown
     )
     data = "".join(

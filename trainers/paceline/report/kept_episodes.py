@@ -28,9 +28,11 @@ class KeptEpisodeViews:
         self.count = sum(map(len, self.shown.values()))
 
     def button(self, index: int, behavior: str, warned_at: int | None) -> str:
-        """For the last episode before a warning. One that only the curves show has no step, and gets the latest."""
-        keys = [each.key for step, each in self.shown[index, behavior] if warned_at is None or step <= warned_at]
-        return watch_button(keys[-1]) if keys else ""
+        """For the last episode before a warning, or else the first. A warning with no step gets the latest."""
+        if not (shown := self.shown[index, behavior]):
+            return ""
+        keys = [each.key for step, each in shown if warned_at is None or step <= warned_at]
+        return watch_button(keys[-1] if keys else shown[0][1].key)
 
     def viewer(self, index: int, behavior: str) -> str:
         if not (shown := [each for _, each in self.shown[index, behavior]]):

@@ -80,22 +80,37 @@ class ModelView(NamedTuple):
 
 
 def playtest_page(title: str, findings: Sequence[Finding], behaviors: Mapping[str, Sequence[ModelView]]) -> str:
-    bytes_each = PAGE_BYTES // sum(len(view.episodes) for views in behaviors.values() for view in views)
-    sections = [_findings(findings, len(behaviors) > 1)]
-    for behavior, views in behaviors.items():
+    lead = _findings(findings, len(behaviors) > 1)
+    sections = [_section(name, views, len(behaviors) > 1) for name, views in behaviors.items()]
+    room = PAGE_BYTES - len(lead) - sum(len(each.before) + len(each.after) for each in sections)
+    bytes_each = max(0, room) // sum(len(each.episodes) for each in sections)
+    body = lead
+    for behavior, (before, episodes, after) in zip(behaviors, sections):
         watched = (each["episode"] for each in findings if each["behavior"] == behavior and each["is_warning"])
-        first = next(filter(None, watched), views[0].episodes[1].key)
-        grid = _grid([view.layers[GOES] for view in views]) if all(view.layers for view in views) else None
-        shown = list(_on_maps(views, grid)) if grid else [each for view in views for each in view.episodes]
-        heading = f"<h2>{escape(behavior)}</h2>" if len(behaviors) > 1 else ""
-        explored = "".join(_exploration(view, len(views) > 1) for view in views)
-        sections.append(
-            f"<section>{heading}{explored}<h3>Episodes</h3>{episode_viewer(shown, bytes_each, first)}"
-            f"{_maps(views, grid) if grid else ''}<h3>Overall</h3>{_figures(views)}"
-            f"{''.join(_overall(index, view, len(views) > 1) for index, view in enumerate(views))}</section>"
-        )
+        viewer = episode_viewer(episodes, bytes_each, first=next(filter(None, watched), episodes[1].key))
+        body += f"<section>{before}<h3>Episodes</h3>{viewer}{after}</section>"
     style = files("paceline.report").joinpath("playtest.css").read_text("utf-8")
-    return html_page(title, [], f"{''.join(sections)}{viewer_assets()}<style>{style}</style>")
+    return html_page(title, [], f"{body}{viewer_assets()}<style>{style}</style>")
+
+
+class _Section(NamedTuple):
+    """One behaviour's episodes, which get the room that the HTML around them leaves."""
+
+    before: str
+    episodes: list[ShownEpisode]
+    after: str
+
+
+def _section(behavior: str, views: Sequence[ModelView], has_heading: bool) -> _Section:
+    is_pair = len(views) > 1
+    grid = _grid([view.layers[GOES] for view in views]) if all(view.layers for view in views) else None
+    heading = f"<h2>{escape(behavior)}</h2>" if has_heading else ""
+    overall = "".join(_overall(index, view, is_pair) for index, view in enumerate(views))
+    return _Section(
+        before=heading + "".join(_exploration(view, is_pair) for view in views),
+        episodes=list(_on_maps(views, grid)) if grid else [each for view in views for each in view.episodes],
+        after=f"{_maps(views, grid) if grid else ''}<h3>Overall</h3>{_figures(views)}{overall}",
+    )
 
 
 def full_title(finding: Finding, with_behavior: bool) -> str:
@@ -113,7 +128,7 @@ def _findings(findings: Sequence[Finding], with_behavior: bool) -> str:
             warnings += f'<li class="card"><strong>{title}</strong><p>{escape(finding["text"])}</p>{button}</li>'
         else:
             remarks += f"<li><strong>{title}.</strong> {escape(finding['text'])} {button}</li>"
-    lead = f'<ul class="findings">{warnings}</ul>' if warnings else '<p class="clear">Nothing looks wrong.</p>'
+    lead = f'<ul class="findings">{warnings}</ul>' if warnings else '<p class="clear">No warning signs.</p>'
     return f'{lead}<ul class="remarks">{remarks}</ul>'
 
 
@@ -159,7 +174,7 @@ def _maps(views: Sequence[ModelView], grid: MapGrid) -> str:
 
 def _exploration(view: ModelView, is_named: bool) -> str:
     found = view.exploration
-    if found is None:
+    if found is None or not (len(found.points) or found.readings):
         return ""
     cards = ""
     if len(found.points):

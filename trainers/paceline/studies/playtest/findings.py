@@ -13,6 +13,7 @@ from paceline.report.maps import MapGrid, coordinate
 from paceline.report.playtest import DIES, GOES, STUCK
 from paceline.studies.playtest.session import BehaviorPlay
 from paceline.studies.playtest.summary import PUNISHED, REWARDED, TIME_LIMIT, UNFINISHED, EpisodeFigures, PlaySummary
+from paceline.studies.scoring.older_models import OlderPolicy
 
 COMMON = 0.1  # as a share of episodes
 MOSTLY = 0.8
@@ -38,7 +39,7 @@ def remarks_on(play: BehaviorPlay) -> Iterator[Remark]:
     """Those that explain most come first."""
     for rule in _not_finite, _loops, _stuck, _ends_early, _limits, _like_random, _windfall, _hot_spots:
         yield from rule(play)
-    for rule in _score, _sides, _choices, _continuous, _inputs:
+    for rule in _score, _older, _sides, _choices, _continuous, _inputs:
         yield from rule(play)
 
 
@@ -51,6 +52,10 @@ def listed(names: Iterable[object]) -> str:
 
 def place_text(place: np.ndarray) -> str:
     return f"({coordinate(place[0])}, {coordinate(place[1])})"
+
+
+def counted(count: float, noun: str) -> str:
+    return f"1 {noun}" if round(count) == 1 else f"{count:,.0f} {noun}s"
 
 
 def how_many(count: int, total: int) -> str:
@@ -122,7 +127,8 @@ def _stuck(play: BehaviorPlay) -> Iterator[Remark]:
     if gain := median(each.tail_gain for each in found):
         text += f", and earns {gain:.2g} a step."
         if is_common and summary.pays_most_steps:
-            yield Remark("steady", "It holds steady", f"{text} That is right for holding a position.", False, "stuck")
+            text += f"{_context(play)} Unless it should hold a position, pay less for merely staying alive."
+            yield Remark("steady", "It holds steady", text, False, "stuck")
         elif is_common:
             yield Remark("paid_still", "It keeps still, and is paid for it", f"{text} {FARMING}", True, "stuck")
         return
@@ -150,9 +156,8 @@ def _ends_early(play: BehaviorPlay) -> Iterator[Remark]:
     length = fmean(each.decisions for each in failed)
     random_length = fmean(each.decisions for each in summary.random_episodes)
     penalty = fmean(each.last_reward for each in failed)
-    per_step = sum(each.total - each.last_reward for each in failed) / max(
-        1, sum(each.decisions - 1 for each in failed)
-    )
+    steps_before = sum(each.decisions - 1 for each in failed)
+    per_step = sum(each.total - each.last_reward for each in failed) / max(1, steps_before)
     text = (
         f"In {how_many(len(failed), len(summary.episodes))} it ends with a penalty of {penalty:.3g}, after "
         f"{length:.1f} decisions on average. Random play lasts {random_length:.0f}.{_context(play)}"
@@ -179,9 +184,9 @@ def _like_random(play: BehaviorPlay) -> Iterator[Remark]:
     if play.is_mirror_match or len(random) < 10 or any(each.ending == UNFINISHED for each in random):
         return
     baseline = Estimate.of([each.total for each in random])
-    gain = weighted_sum([Estimate.of(summary.returns), baseline], [1, -1]).interval()
+    gain = weighted_sum([Estimate.of(play.returns), baseline], [1, -1]).interval()
     if gain and gain[0] <= 0:
-        text = f"Its mean return is {summary.returns.mean():.3g}, and random play's {baseline.mean:.3g}."
+        text = f"Its mean return is {fmean(play.returns):.3g}, and random play's {baseline.mean:.3g}."
         yield Remark("like_random", "It is not clearly better than random play", text, True, "typical")
 
 
@@ -209,11 +214,17 @@ def _score(play: BehaviorPlay) -> Iterator[Remark]:
     summary = play.summary
     ending, count = Counter(each.ending for each in summary.episodes).most_common(1)[0]
     text = (
-        f"They last {fmean(play.lengths):,.0f} decisions, and "
+        f"They last {counted(fmean(play.lengths), 'decision')}, and "
         f"{count / len(summary.episodes):.0%} {'are ' if ending == UNFINISHED else ''}{ending.lower()}."
     )
     returns = play.returns
-    yield Remark("score", f"It returns {fmean(returns):.3g} on average, over {len(returns):,} episodes", text)
+    yield Remark("score", f"It returns {fmean(returns):.3g} on average, over {counted(len(returns), 'episode')}", text)
+
+
+def _older(play: BehaviorPlay) -> Iterator[Remark]:
+    if isinstance(policy := play.entrant.policy, OlderPolicy):
+        text = f"Unity could not play it here. Since then: {'; '.join(policy.changes)}."
+        yield Remark("older", "It is from before the game grew", text)
 
 
 def _sides(play: BehaviorPlay) -> Iterator[Remark]:

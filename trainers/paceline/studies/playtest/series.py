@@ -8,11 +8,12 @@ import torch
 
 from paceline.data.playthrough import Playthrough
 from paceline.limits.sources import LimitSource
-from paceline.storage.actors import named_actors, saved_actors
+from paceline.storage.actors import saved_actors
 from paceline.storage.folder import BEST, file_name
 from paceline.studies.exporting import value_output
 from paceline.studies.models import ModelSet
 from paceline_envs.errors import PacelineError
+from paceline_envs.specs import BehaviorSpec
 
 BLOCK_ROWS = 64
 
@@ -21,11 +22,9 @@ class SavedCritic:
     """From the checkpoint behind a model. Raises if there is none, or if it judges only whole groups."""
 
     def __init__(self, models: ModelSet, behavior: str, best: bool) -> None:
-        named = models.named
-        is_best = best and not named.path.is_file() and named.run
-        found = (
-            saved_actors(named.run / file_name(behavior) / BEST) if is_best and named.run else named_actors(named, [])
-        )
+        run = models.named.run
+        is_best = best and not models.is_lone_file
+        found = saved_actors(run / file_name(behavior) / BEST) if is_best and run else models.checkpoints
         saved = next((each for each in found if each.behavior == behavior or models.is_lone_file), None)
         if saved is None:
             raise PacelineError(f"{models.label} has no checkpoint of {behavior}.")
@@ -42,8 +41,8 @@ class SavedCritic:
     @torch.no_grad()
     def values(self, episode: Playthrough) -> np.ndarray | None:
         """For each frame. None if the game's sensors have changed, or if a memory would miss some steps."""
-        forms = ([(sensor.shape, sensor.dtype) for sensor in spec.sensors] for spec in (self.spec, episode.spec))
-        if next(forms) != next(forms) or (self.body.memory_size and len(episode.frames) < len(episode.rows)):
+        misses_steps = self.body.memory_size and len(episode.frames) < len(episode.rows)
+        if misses_steps or _forms(self.spec) != _forms(episode.spec):
             return None
         memory = torch.zeros(1, self.body.memory_size)
         values = []
@@ -55,6 +54,10 @@ class SavedCritic:
         if episode.close == "ended":
             estimates[-1] = 0  # nothing follows, so the critic was never trained on this row
         return estimates
+
+
+def _forms(spec: BehaviorSpec) -> list[tuple[tuple[int, ...], bool]]:
+    return [(sensor.shape, sensor.as_bytes) for sensor in spec.sensors]
 
 
 def limit_series(episode: Playthrough, sources: Mapping[str, LimitSource]) -> dict[str, np.ndarray]:

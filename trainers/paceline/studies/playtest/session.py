@@ -82,9 +82,8 @@ class Session:
                 "Check --env, or which scene is open."
             )
         if absent:
-            logger.warning("The game did not show %s at its start, so it is left out.", absent)
+            logger.warning("Leaving out %s, which the game did not show at its start.", absent)
         axes = choice.axes_by_behavior({each.behavior: specs[each.behavior] for each in tested}) if choice else {}
-        is_mirror_match = len({team for _, team in cast}) > 1 and settings.opponent is None
         self.plays: dict[str, BehaviorPlay] = {}
         for entrant in tested:
             name = entrant.behavior
@@ -92,6 +91,8 @@ class Session:
             limits = settings.limits([models], name)
             with naming(name):
                 measuring = entrant._replace(sources=limit_sources(limits, specs[name]))
+            teams = {team for each, team in cast if each == name or settings.opponent is None}
+            is_mirror_match = len(teams) > 1 and (settings.opponent is None or entrant.team is None)
             summary = PlaySummary(specs[name], has_map=name in axes)
             self.plays[name] = BehaviorPlay(measuring, limits, axes.get(name), summary, is_mirror_match)
 

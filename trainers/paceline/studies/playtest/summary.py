@@ -21,7 +21,7 @@ SWING = 0.7  # a continuous action's mean change, which is 0.67 in random play
 
 REWARDED = "End with a reward"
 PUNISHED = "End with a penalty"
-UNPAID = "End with neither"
+UNPAID = "End with a reward of 0"
 TIME_LIMIT = "Run out of time"
 UNFINISHED = "Cut short"
 ENDINGS = (REWARDED, PUNISHED, UNPAID, TIME_LIMIT, UNFINISHED)
@@ -118,7 +118,7 @@ class PlaySummary:
         self.layers[EARNS].add(places[rewards > 0], rewards[rewards > 0])
         if figures.ending in (PUNISHED, UNPAID):
             self.layers[DIES].add(places[-1:])
-        if figures.repetition:
+        if figures.repetition and not (figures.tail_gain and self.pays_most_steps):
             self.layers[STUCK].add(places[-figures.repetition.tail :], 1 / figures.repetition.tail)
         if len(self.paths) < MOST_PATHS:
             self.paths.append(thinned_path(places))

@@ -31,6 +31,12 @@ def is_played_by(entrant: Entrant, steps: Steps) -> bool:
     return steps.behavior == entrant.behavior and entrant.team in (None, steps.team)
 
 
+def _endings_first(ids: Sequence[int], done: Sequence[bool]) -> list[int]:
+    """So that a group has emptied before its next episode begins. An agent's own rows keep their order."""
+    firsts = {agent: row for row, agent in reversed(list(enumerate(ids)))}
+    return sorted(range(len(ids)), key=lambda row: not (done[row] and firsts[ids[row]] == row))
+
+
 class EpisodeWatcher:
     """Takes the first episodes that an entrant's agents begin. A group's count as one, as they do in its score."""
 
@@ -53,11 +59,15 @@ class EpisodeWatcher:
         by_row.discrete[~steps.done] = actions.discrete
         places = self.axes.read(steps.observations) if self.axes else None
         rows = step_rows(steps.rewards, steps.group_rewards, places, by_row, steps.allowed, steps.spec.actions.choices)
-        for index, (agent, done) in enumerate(zip(steps.ids.tolist(), steps.done.tolist())):
+        seen = [np.asarray(values, sensor.dtype) for sensor, values in zip(steps.spec.sensors, steps.observations)]
+        ids = steps.ids.tolist()
+        for index in _endings_first(ids, steps.done.tolist()):
+            agent = ids[index]
+            done = steps.done[index]
             if not done and agent not in self.open and agent not in self.passed_over:
                 self._begin(steps, index, agent)
             if episode := self.open.get(agent):
-                episode.add(rows[index], steps.observations, index)
+                episode.add(rows[index], seen, index)
                 if done:
                     self._finish(agent, "time limit" if steps.interrupted[index] else "ended")
                 elif episode.length > self.step_limit:
