@@ -33,6 +33,7 @@ IMAGE_WORK = {
     "resnet": 2000,
     "grid": 400,
     "board": 2000,
+    "lines": 1200,
     "fully_connected": 128,
 }
 ENTITY_WORK = 5 * 128 * 128

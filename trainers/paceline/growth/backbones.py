@@ -15,6 +15,7 @@ from paceline.growth.plan import GrowthPlan
 from paceline.growth.sensors import NEW
 from paceline.networks.backbone import Backbone, SensorEncoder
 from paceline.networks.encoders.attention import ENTITY_WIDTH, EntityEncoder
+from paceline.networks.encoders.boards import LineEncoder, SharedLayer
 from paceline.networks.encoders.images import ImageEncoder
 from paceline.networks.goals import GoalLayer
 from paceline.networks.layers import Stack, layer_norm
@@ -52,7 +53,16 @@ def grow_backbone(body: Backbone, old: Backbone, plan: GrowthPlan, extra: Source
         if not isinstance(body.trunk, Stack):
             return None
         features = _without_goals(body.trunk.pairs()[-1][0], old.goal, features, body.trunk.normed)
-    return grow_memory(body.memory, old.memory, features)
+    features = grow_memory(body.memory, old.memory, features)
+    return features and features.then(_cell_scores(body, old, plan))
+
+
+def _cell_scores(body: Backbone, old: Backbone, plan: GrowthPlan) -> Sources:
+    scores = {}
+    for index, board in body.boards.items():
+        before = old.boards.get(plan.sensors[index].old) if index in plan.sensors else None
+        scores[index] = Sources.padded(board.cells if before and before.sides == board.sides else 0, board.cells)
+    return _lined_up(scores, {index: board.cells for index, board in old.boards.items()}, plan)
 
 
 def grow_trunk(trunk: Stack | OwnModule, old: Stack | OwnModule, inputs: Sources, plan: GrowthPlan) -> Sources | None:
@@ -89,6 +99,8 @@ def grow_encoder(
         values = _vector(normalizers, old_normalizers, index, old_size, plan)
         if isinstance(module, ImageEncoder) and isinstance(before, ImageEncoder):
             own[index] = _grow_image_encoder(module, before, index, plan)
+        elif isinstance(module, LineEncoder) and isinstance(before, LineEncoder):
+            own[index] = _grow_line_encoder(module, before, match.values)
         elif isinstance(module, OwnModule) and isinstance(before, OwnModule):
             title = f"the encoder of '{plan.new.spec.sensors[index].name}'"
             own[index] = _grow_own(module, before, values, title, plan) or own[index]
@@ -143,6 +155,23 @@ def _grow_image_encoder(encoder: ImageEncoder, old: ImageEncoder, index: int, pl
     pixels = encoder.dense.in_features // len(channels)
     flat = torch.where(channels[:, None] == NEW, NEW, channels[:, None] * pixels + torch.arange(pixels))
     return graft_linear(encoder.dense, old.dense, Sources.of(flat.ravel().tolist(), old.dense.in_features))
+
+
+def _grow_line_encoder(encoder: LineEncoder, old: LineEncoder, sources: list[int]) -> Sources:
+    channels = torch.tensor(sources, dtype=torch.int64)
+
+    def grow_filters(layer: SharedLayer, before: SharedLayer) -> None:
+        filters = before.weight.unflatten(1, (old.channels, -1))[:, channels] * (channels != NEW)[:, None]
+        layer.load_state_dict({"weight": filters.flatten(1), "bias": before.bias})
+
+    grow_filters(encoder.lines, old.lines)
+    grow_filters(encoder.neighbors, old.neighbors)
+    encoder.mix.load_state_dict(old.mix.state_dict())
+    encoder.score.load_state_dict(old.score.state_dict())
+    if encoder.sides != old.sides:
+        return Sources.padded(0, encoder.output_size)
+    inputs = Sources.padded(old.dense.in_features, encoder.dense.in_features)
+    return graft_linear(encoder.dense, old.dense, inputs).then(Sources.padded(old.cells, encoder.cells))
 
 
 def _grow_entities(

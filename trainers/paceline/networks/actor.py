@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from paceline.networks.backbone import Backbone
@@ -28,6 +29,17 @@ class Actor(nn.Module):
         actions = spec.actions
         self.continuous = GaussianHead(inputs, actions.continuous, squashed) if actions.continuous else None
         self.discrete = BranchHead(inputs, actions.branches) if actions.branches else None
+        if self.discrete and self.body.boards:
+            self._link_cells_to_choices(self.discrete)
+
+    @torch.no_grad()
+    def _link_cells_to_choices(self, head: BranchHead) -> None:
+        """These are only first weights, so a wrong guess can be unlearned."""
+        boards = self.body.boards.values()
+        for branch in head.logits.weight[:, -self.body.cells :].split(list(head.branches)):
+            for board, weights in zip(boards, branch.split([board.cells for board in boards], 1)):
+                if (named := board.named_cells(len(branch))) is not None:
+                    weights.copy_(named)
 
     def forward(
         self, observations: Sequence[Tensor], allowed: Tensor, memory: Tensor | None = None

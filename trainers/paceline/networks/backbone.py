@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from paceline.networks.encoders.attention import ENTITY_WIDTH, EntityEncoder
+from paceline.networks.encoders.boards import LineEncoder
 from paceline.networks.encoders.images import ImageEncoder
 from paceline.networks.goals import GoalLayer
 from paceline.networks.graph import Graph
@@ -69,7 +70,7 @@ class SensorEncoder(nn.Module):
         """Only a `privileged` one reads training sensors."""
         super().__init__()
         _check_sensors(sensors)
-        self.encoders: dict[int, ImageEncoder | OwnModule] = {}
+        self.encoders: dict[int, ImageEncoder | LineEncoder | OwnModule] = {}
         self.sizes: dict[int, int] = {}  # of each encoding, by sensor index
         self.entity_indices: list[int] = []  # of the sensors that are pooled together
         named = named_encoders(sensors, settings)
@@ -79,6 +80,9 @@ class SensorEncoder(nn.Module):
             if index in named:
                 self.encoders[index] = encoder = own_encoder(named[index], sensor.shape, settings)
                 self.sizes[index] = encoder.output_size
+            elif sensor.kind == "image" and settings.vis_encode_type == "lines":
+                self.encoders[index] = board = LineEncoder(sensor, settings.widths[0])
+                self.sizes[index] = board.output_size
             elif sensor.kind == "image":
                 self.encoders[index] = ImageEncoder(sensor, settings.vis_encode_type, settings.widths[0])
                 self.sizes[index] = settings.widths[0]
@@ -149,7 +153,10 @@ class Backbone(nn.Module):
 
         self.memory_size = settings.memory.memory_size if settings.memory else 0
         self.memory = memory_for(features, settings)
-        self.output_size = self.memory.output_size if self.memory else features
+        # The scores of a board's cells skip the layers, and end the features.
+        self.boards = {index: each for index, each in self.encoder.encoders.items() if isinstance(each, LineEncoder)}
+        self.cells = sum(board.cells for board in self.boards.values())
+        self.output_size = (self.memory.output_size if self.memory else features) + self.cells
 
     def forward(
         self, observations: Sequence[Tensor], extra: Tensor | None = None, memory: Tensor | None = None
@@ -160,7 +167,9 @@ class Backbone(nn.Module):
         features = self.trunk(concat(parts))
         if self.goal:
             features = self.goal(features, concat([by_sensor[index] for index in self.goal_indices]))
-        return remember(self.memory, features, memory)
+        features, memories = remember(self.memory, features, memory)
+        scores = [by_sensor[index][:, -board.cells :] for index, board in self.boards.items()]
+        return concat([features, *scores]), memories
 
     def emit(self, graph: Graph, observations: Sequence[str], memory: str) -> tuple[str, str]:
         """Memories are [1, batch, M]; without a memory layer the given name comes back unused."""
@@ -170,7 +179,10 @@ class Backbone(nn.Module):
         if self.goal:
             goals = graph.concat([by_sensor[index] for index in self.goal_indices if index in by_sensor])
             features = self.goal.emit(graph, features, goals)
-        return self.memory.emit(graph, features, memory) if self.memory else (features, memory)
+        if self.memory:
+            features, memory = self.memory.emit(graph, features, memory)
+        scores = [graph.last(by_sensor[index], board.cells, board.output_size) for index, board in self.boards.items()]
+        return graph.concat([features, *scores]), memory
 
 
 def _check_sensors(sensors: Sequence[SensorSpec]) -> None:

@@ -72,3 +72,7 @@ class Graph:
             return [values]
         ends = np.cumsum(sizes).tolist()
         return [self.add("Slice", values, axes=[axis], starts=[end - n], ends=[end]) for n, end in zip(sizes, ends)]
+
+    def last(self, values: str, count: int, size: int) -> str:
+        """The last `count` of its `size` columns."""
+        return self.add("Slice", values, axes=[1], starts=[size - count], ends=[size])

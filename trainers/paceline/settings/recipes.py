@@ -65,7 +65,7 @@ _TACTICS = {
     "target_kl": None,
 }
 _TACTICS_NETWORK = {"forget_bias": 0.0, "choice_cutoff": 0.2}
-_BOARD = {"network_settings": {"vis_encode_type": "board"}}
+_BOARD = {"network_settings": {"vis_encode_type": "lines"}}
 
 RECIPES: dict[str, dict[str, dict[str, Any]]] = {
     "efficient": {

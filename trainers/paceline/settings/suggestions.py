@@ -44,7 +44,7 @@ def _is_grid(height: int, width: int) -> bool:
 
 
 def _is_board(height: int, width: int) -> bool:
-    return min(height, width) >= LEAST_IMAGE_SIDES["board"] and height * width <= MOST_BOARD_CELLS
+    return min(height, width) >= LEAST_IMAGE_SIDES["lines"] and height * width <= MOST_BOARD_CELLS
 
 
 def suggested_target_kl(spec: BehaviorSpec, recipes: list[str]) -> float | None:

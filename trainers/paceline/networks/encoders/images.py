@@ -95,7 +95,7 @@ class ImageEncoder(nn.Module):
 
     def __init__(self, sensor: SensorSpec, kind: str, outputs: int) -> None:
         super().__init__()
-        _check_size(sensor, kind)
+        check_size(sensor, kind)
         self.residual = kind == "resnet"
         channels, height, width = sensor.shape
         self.stages: list[LeakyStage | ResidualStage] = []
@@ -160,7 +160,7 @@ class ImageTooSmall(PacelineError):
         return PacelineError(str(self).replace(" in network_settings", f" in {own}"))
 
 
-def _check_size(sensor: SensorSpec, kind: str) -> None:
+def check_size(sensor: SensorSpec, kind: str) -> None:
     _, height, width = sensor.shape
     least = LEAST_IMAGE_SIDES[kind]
     if min(height, width) < least:
