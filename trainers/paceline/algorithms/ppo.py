@@ -256,7 +256,7 @@ class PPO(Algorithm):
             is_step = data.is_step.to(self.device)
             return losses.standardized(advantages, is_step, self.hyperparameters.advantage_floor)[:, None]
         average = self.current_log_probs(data.rows, sequences, self.average.actor) if self.average else anchor
-        return self.magnet.advantages(advantages, anchor, average, data)
+        return self.magnet.advantages(advantages, self.limits.combine(data.rewards), anchor, average, data)
 
     @contextmanager
     def limited_divergence(self, data: Experience) -> Iterator[None]:
@@ -350,7 +350,6 @@ class PPO(Algorithm):
         adaptive_rate = self.adaptive_rate if self.adaptive_rate.target_kl else None
         return {
             "scale": Part(self.popart, grow=self.popart.grown),
-            "magnet": Part(self.magnet if self.magnet.is_on else None, None, Needs.SAME_GAME, in_new_run=False),
             "optimizer": Part(self.optimizer, "the optimizer"),
             # What was usual in one task says nothing of another.
             "steering": Part(adaptive_rate, "target_kl's factor", Needs.NOTHING, in_new_run=False),

@@ -8,7 +8,7 @@ import torch
 
 from paceline.networks.actor import Actor
 
-RECENCY = 12  # the average lags the actor by about a twelfth of the updates so far
+RECENCY = 4  # the average lags the actor by about a fifth of the updates so far, which spans several circles
 MOST_UPDATES = 4000  # a longer run's average follows as fast as at this many
 
 

@@ -5,10 +5,6 @@ one on likely choices, which keeps the policy mixed, and one on straying from a 
 are taken from the advantages, much as in R-NaD (Perolat et al. 2022), so they serve any network and any critic.
 """
 
-import math
-from collections.abc import Mapping
-
-import torch
 from torch import Tensor
 
 from paceline.algorithms.parts.schedules import Schedule
@@ -19,15 +15,30 @@ LAST_SHARE = 0.25  # of `unpredictability`, at `max_steps`
 LEAST_VALUE_DEVIATION = 1e-3  # the critic too must learn alike at any scale of rewards
 SHORT_GAME, LONG_GAME = 4, 100  # in one agent's decisions
 GREATEST_LOG_RATIO = 5.0  # a narrow Gaussian gives far larger ones
-MEMORY_UPDATES = 1000  # of the advantages' usual variance
-GREATEST_SURPRISE = 10  # times the usual variance that one update counts for, so that a freak reward is soon forgotten
+STAKES_MEMORY = 0.9  # the share of earlier updates that is kept, for those in which nobody wins
 
 
 def length_factor(data: Experience) -> float:
-    """The longer a game, the more of each advantage is noise, so the less a penalty may weigh against it."""
+    """Penalties add up over a game, and must not outweigh its result."""
     games = int(data.first.sum())
     length = min(int(data.lengths.sum()) / games, LONG_GAME) if games else LONG_GAME
-    return min(1.0, math.sqrt(SHORT_GAME / length))
+    return min(1.0, SHORT_GAME / length)
+
+
+class Stakes:
+    """What a decided game is worth: the mean distance of a result from the usual one, weighted by that distance.
+
+    A standard deviation would vanish as games become draws, and the penalties with it.
+    """
+
+    def __init__(self) -> None:
+        self.distances = self.squares = 0.0
+
+    def measure(self, results: Tensor) -> float:
+        distances = (results - results.mean()).abs()
+        self.distances = STAKES_MEMORY * self.distances + float(distances.sum())
+        self.squares = STAKES_MEMORY * self.squares + float(distances.square().sum())
+        return self.squares / self.distances if self.distances else 0.0
 
 
 class Magnet:
@@ -38,8 +49,7 @@ class Magnet:
         self.continuous_actions = continuous_actions
         self.exponent = Schedule(0.0, 1.0, max_steps)
         self.temperature = self.unpredictability
-        self.usual_variance = 0.0
-        self.updates = 0
+        self.stakes = Stakes()
 
     @property
     def is_on(self) -> bool:
@@ -48,27 +58,18 @@ class Magnet:
     def follow_schedule(self, step: int) -> None:
         self.temperature = self.unpredictability * LAST_SHARE ** self.exponent.at(step)
 
-    def advantages(self, plain: Tensor, log_probs: Tensor, magnet_log_probs: Tensor, data: Experience) -> Tensor:
-        """From [rows] to [rows, columns of the log-probabilities], with a mean of 0."""
+    def advantages(
+        self, plain: Tensor, rewards: Tensor, log_probs: Tensor, magnet_log_probs: Tensor, data: Experience
+    ) -> Tensor:
+        """From [rows] to [rows, columns of the log-probabilities], standardised."""
         is_step = data.is_step.to(plain.device)
-        penalties = self.pull * (log_probs - magnet_log_probs).clamp(-GREATEST_LOG_RATIO, GREATEST_LOG_RATIO)
+        totals = rewards.cpu().double().cumsum(0)[~data.is_step]
+        stakes = self.stakes.measure(totals.diff(prepend=totals.new_zeros(1)))
+        # The pull answers the noise in the advantages, so a game without luck is hardly held back.
+        pull = self.pull * plain[is_step].std(correction=0)
+        penalties = pull * (log_probs - magnet_log_probs).clamp(-GREATEST_LOG_RATIO, GREATEST_LOG_RATIO)
         branches = slice(self.continuous_actions, None)  # noise in a continuous action only spoils its aim
-        penalties[:, branches] += self.temperature * log_probs[:, branches]
-        shaped = plain[:, None] / self.scale(plain[is_step]) - length_factor(data) * penalties
-        return shaped - shaped[is_step].mean(0)
-
-    def scale(self, advantages: Tensor) -> float:
-        """The deviation over the run. The latest alone vanishes as games become draws, and the penalties with it."""
-        variance = float(torch.var(advantages, correction=0))
-        if 0 < variance < math.inf:
-            self.updates = min(self.updates + 1, MEMORY_UPDATES)
-            counted = min(variance, GREATEST_SURPRISE * self.usual_variance or variance)
-            self.usual_variance += (counted - self.usual_variance) / self.updates
-        return max(math.sqrt(max(self.usual_variance, variance / 2)), self.least_scale)
-
-    def state_dict(self) -> dict[str, float]:
-        return {"usual_variance": self.usual_variance, "updates": self.updates}
-
-    def load_state_dict(self, state: Mapping[str, float]) -> None:
-        self.usual_variance = state["usual_variance"]
-        self.updates = int(state["updates"])
+        penalties[:, branches] += self.temperature * stakes * log_probs[:, branches]
+        shaped = plain[:, None] - length_factor(data) * penalties
+        shaped -= shaped[is_step].mean(0)
+        return shaped / shaped[is_step].std(correction=0).clamp(min=self.least_scale)
