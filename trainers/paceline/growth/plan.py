@@ -83,9 +83,9 @@ def plan_growth(old: Blueprint, new: Blueprint, moved: MovedSettings | None = No
     layers = _place_layers(old.network.widths, asked.widths, keep_last=old.has_hypernetwork)
     new = Blueprint(new.spec, _inheriting(old, new, layers))
     changes = [*sensor_changes, *action_changes, *_input_changes(old, new, sensors), *_layer_changes(old, new, layers)]
-    for key in "goal_conditioning_type", "vis_encode_type":
-        if (kind := getattr(new.network, key)) != getattr(asked, key):
-            changes.append(Change("kept", f"{key}: {kind}. Only training from scratch changes that"))
+    if new.network.goal_conditioning_type != asked.goal_conditioning_type:
+        kind = new.network.goal_conditioning_type
+        changes.append(Change("kept", f"goal_conditioning_type: {kind}. Only training from scratch changes that"))
     if new.network.layer_norm != asked.layer_norm:
         state = "true" if new.network.layer_norm else "false"
         changes.append(Change("kept", f"layer_norm: {state}. Only training from scratch changes that"))
@@ -123,10 +123,7 @@ def _inheriting(old: Blueprint, new: Blueprint, layers: list[int]) -> NetworkSet
         attention_units=inherited.attention_units,
     )
     kind = ("hyper" if hyper else "none") if new.has_goals else new.network.goal_conditioning_type
-    network = attrs.evolve(new.network, inherited=shape, goal_conditioning_type=kind, layer_norm=before.layer_norm)
-    if (before.vis_encode_type, network.vis_encode_type) == ("board", "lines"):  # the recipe `board` has meant both
-        network.vis_encode_type = "board"
-    return network
+    return attrs.evolve(new.network, inherited=shape, goal_conditioning_type=kind, layer_norm=before.layer_norm)
 
 
 def _input_changes(old: Blueprint, new: Blueprint, sensors: dict[int, SensorMatch]) -> Iterator[Change]:

@@ -30,6 +30,7 @@ from paceline_envs.specs import BehaviorSpec
 LEAST_COUNT = 1000
 GREATEST_COUNT = 500_000
 EXPLORING_STEPS = 50_000
+LAYER_KEYS = ("num_layers", "vis_encode_type")
 
 
 class Transfer:
@@ -39,8 +40,11 @@ class Transfer:
         self.saved = saved
         self.resumed = resumed
         moves = (settings.moved or MovedSettings()).since(saved.settings)
-        self.plan: GrowthPlan = plan_growth(saved.blueprint, Blueprint(spec, settings.network_settings), moves)
-        self.changes = list(self.plan.changes)
+        layers = self._saved_layers(settings)
+        network = attrs.evolve(settings.network_settings, **layers)
+        self.plan: GrowthPlan = plan_growth(saved.blueprint, Blueprint(spec, network), moves)
+        self.changes = [Change("kept", f"{key}: {value}. The run was trained with that") for key, value in layers.items()]
+        self.changes += self.plan.changes
         # The checkpoint's order of signals is kept, so that reordering them in the config changes nothing.
         names = [name for name in (*saved.signals, *settings.reward_signals) if name in settings.reward_signals]
         signals = {name: settings.reward_signals[name] for name in names}
@@ -63,6 +67,13 @@ class Transfer:
         same_critics = heads == saved.heads and shared == saved.hyperparameter("shared_critic")
         self.same_actor = self.plan.is_identity
         self.whole = self.same_actor and self.same_algorithm and same_critics
+
+    def _saved_layers(self, settings: BehaviorSettings) -> dict[str, Any]:
+        """What the same recipes built in an earlier release, unless the config asks for something else itself."""
+        if self.saved.settings.get("recipe") != settings.recipe:
+            return {}
+        before = {key: getattr(self.saved.blueprint.network, key) for key in LAYER_KEYS if key in settings.recipe_layers}
+        return {key: value for key, value in before.items() if value != getattr(settings.network_settings, key)}
 
     def _pinned(self, settings: BehaviorSettings) -> list[str]:
         """A run from an earlier release resumes with what its recipe gave it then, until the config says otherwise."""

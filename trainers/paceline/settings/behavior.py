@@ -283,6 +283,7 @@ class BehaviorSettings:
     evaluation: EvaluationSettings | None = setting(None, "Score the policy now and then, and keep the best.")
 
     written: frozenset[str] = internal(frozenset())  # the hyperparameters that the config itself sets
+    recipe_layers: frozenset[str] = internal(frozenset())  # the keys of network_settings that a recipe filled in
     pinned: list[str] = internal(Factory(list))  # those that a resume takes from the checkpoint unless they are written
 
     def __attrs_post_init__(self) -> None:

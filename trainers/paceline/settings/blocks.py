@@ -251,6 +251,7 @@ class BlockReader:
             )
         recipes = self.recipes(block, name)
         chosen = frozenset(block.inner("hyperparameters"))
+        own_layers = frozenset(block.inner("network_settings"))
         for recipe in reversed(recipes):
             block = block.over(located(RECIPES[recipe].get(name, {}), block.at("recipe")))
         if isinstance(block.get("hyperparameters"), Block | None):
@@ -264,6 +265,7 @@ class BlockReader:
             "recipe": recipes if len(recipes) > 1 else next(iter(recipes), None),
             "hyperparameters": self.read(block, "hyperparameters", kind),
             "written": frozenset() if is_stored else chosen,
+            "recipe_layers": frozenset(block.inner("network_settings")) - own_layers,
         }
         fit_to_buffer(given["hyperparameters"], chosen)
         settings = self.block(block, behavior.BehaviorSettings, given)
