@@ -9,11 +9,12 @@ import torch
 from pytest import approx
 
 from paceline.algorithms.parts.average import AverageActor
-from paceline.algorithms.parts.magnet import Magnet, length_factor
+from paceline.algorithms.parts.magnet import Magnet, Stakes, length_factor
 from paceline.export.inspection import inspect_model
 from paceline.export.models import unity_model
 from paceline.inference.playback import Policy
 from paceline.networks.actor import Actor
+from paceline.networks.distributions import ActionDistribution
 from paceline.settings import NetworkSettings, PPOHyperparameters
 from support.trajectories import Script, build, experience_of, spec_with
 
@@ -23,7 +24,7 @@ def episodes(length, time_horizon=64):
 
 
 def magnet(continuous_actions=0):
-    return Magnet(PPOHyperparameters(unpredictability=0.3, magnet=0.5), continuous_actions, max_steps=100)
+    return Magnet(PPOHyperparameters(unpredictability=0.3, magnet=0.5), continuous_actions, 100, torch.device("cpu"))
 
 
 @pytest.mark.parametrize("gain", [1, 0.001, 1000])
@@ -31,9 +32,22 @@ def test_advantages_by_hand_at_any_scale_of_rewards(gain):
     plain = gain * torch.tensor([2.0, -2.0, 99.0])  # the last is a closing row
     log_probs = torch.tensor([[-1.0, -1.0], [-3.0, -3.0], [0.0, 0.0]])
     average = torch.tensor([[-2.0, -2.0], [-3.0, -3.0], [0.0, 0.0]])
-    shaped = magnet(continuous_actions=1).advantages(plain, log_probs, average, episodes(2))
-    # The continuous column is 1 - 0.5 and -1. The branch also gets 0.3 and 0.9. Then each is centred.
-    assert shaped[:2].numpy() == approx(np.array([[0.75, 0.45], [-0.75, -0.45]]), abs=1e-5)
+    rewards = gain * torch.tensor([1.0, 0.0, -3.0, 0.0])
+    data = experience_of(build("ppo"), Script(1).episode(2))
+    rows = [0, 2, 1, 2]  # each step is a trajectory, with its closing row
+    shaped = magnet(continuous_actions=1).advantages(plain[rows], rewards, log_probs[rows], average[rows], data)
+    # The stakes and the deviation are both 2. So the continuous column is 2 - 1 and -2, and the branch also gets 0.6
+    # and 1.8. Centred, they are 1.5 and 0.9 from 0.
+    assert shaped[::2].numpy() == approx(np.array([[1.5, 0.9], [-1.5, -0.9]]) / math.sqrt(1.53), abs=1e-5)
+
+
+def test_the_barrier_counts_only_allowed_choices_and_many_share_it():
+    barring = magnet()
+    barring.barrier.fill_(1)
+    allowed = torch.tensor([[1.0, 1, 0, *[1] * 16]])
+    policy = ActionDistribution(None, [torch.tensor([[0.0, 0, -1e8]]), torch.zeros(1, 16)], squashed=False)
+    loss = barring.added_to(torch.tensor(5.0), policy, allowed, torch.ones(1))
+    assert loss.item() == approx(5 + 2 * math.log(2) / 8 + math.log(16), abs=1e-4)
 
 
 def test_the_temperature_falls_by_equal_factors_and_a_long_game_weighs_it_less():
@@ -42,28 +56,28 @@ def test_the_temperature_falls_by_equal_factors_and_a_long_game_weighs_it_less()
     for step in 0, 50, 100, 200:
         falling.follow_schedule(step)
         temperatures.append(falling.temperature)
-    assert temperatures == approx([0.3, 0.15, 0.075, 0.075])
-    assert [length_factor(episodes(length, 8)) for length in (2, 16, 400)] == approx([1, 0.5, 0.2])
+    assert temperatures == approx([0.3, 0.3 * math.sqrt(0.22), 0.066, 0.066])
+    assert [length_factor(episodes(length, 8)) for length in (2, 16, 400)] == approx([1, 0.25, 0.04])
 
 
-def test_the_scale_remembers_the_run_and_soon_forgets_a_freak_reward():
-    scaling = magnet()
-    pair = torch.tensor([1.0, -1.0])
-    assert scaling.scale(0 * pair) > 0
-    assert [scaling.scale(size * pair) for size in (4, 0.001)] == approx([4, math.sqrt(8)])
-    assert scaling.scale(1e6 * pair) > 5e5
-    assert scaling.scale(4 * pair) == approx(math.sqrt((16 + 0 + 80 + 16) / 4))
+def test_the_stakes_outlast_draws_and_follow_a_change_of_the_rewards():
+    stakes = Stakes()
+    decided, drawn = torch.tensor([3.0, -3.0]), torch.zeros(98)
+    assert stakes.measure(drawn) == 0
+    assert [stakes.measure(each) for each in (decided, torch.cat([decided, drawn]), drawn)] == approx([3, 3, 3])
+    assert Stakes().measure(torch.cat([decided, drawn]) + 7) == approx(3)
+    assert [stakes.measure(decided / 100) for _ in range(120)][-1] == approx(0.03, rel=0.1)
 
 
 def test_the_average_is_the_actor_at_first_and_then_lags_it():
     actor = Actor(spec_with(), NetworkSettings(normalize=True))
     average = AverageActor(actor)
     assert average.actor is actor
-    for update in range(1, 15):
+    for update in range(1, 7):
         actor.continuous.mean.bias.data.fill_(update)
         average.follow()
-    thirteenth = 12 + 12 / 13
-    assert average.actor.continuous.mean.bias.item() == approx(thirteenth + (14 - thirteenth) * 12 / 14)
+    fifth = 4 + 4 / 5
+    assert average.actor.continuous.mean.bias.item() == approx(fifth + (6 - fifth) * 4 / 6)
     average.restart()
     assert average.actor is actor
 

@@ -129,3 +129,9 @@ def test_what_init_picks_against_an_opponent(spec, recipes):
     assert list(suggested_recipes(spec, "ppo", has_opponent=True)) == recipes
     assert read(recipe=recipes).self_play.learn_from_both_sides
     assert not read(recipe="efficient", self_play={}).self_play.learn_from_both_sides
+
+
+@pytest.mark.parametrize("own", [{"hidden_units": [64, 32]}, {"backbone": "mine:Network"}])
+def test_a_recipes_depth_yields_to_layers_that_the_config_describes(own, caplog):
+    settings = read_settings({"behaviors": {"A": {"recipe": "tactics", "network_settings": own}}}).behaviors["A"]
+    assert settings.network_settings.num_layers == 2 and "num_layers" not in caplog.text

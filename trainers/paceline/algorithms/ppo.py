@@ -77,7 +77,7 @@ class PPO(Algorithm):
 
         # What the paper lacks. Each does nothing unless the config turns it on.
         self.reuse = reuse = SampleReuse(hyperparameters)
-        self.magnet = Magnet(hyperparameters, spec.actions.continuous, settings.max_steps)
+        self.magnet = Magnet(hyperparameters, spec.actions.continuous, settings.max_steps, self.device)
         self.average = AverageActor(self.actor) if hyperparameters.magnet else None
         least_deviation = LEAST_VALUE_DEVIATION if self.magnet.is_on else 1.0
         self.popart = PopArt(len(self.signals), hyperparameters.normalize_values, least_deviation).to(self.device)
@@ -148,7 +148,9 @@ class PPO(Algorithm):
         policy_loss = losses.clipped_policy_loss(ratios, steps.advantages, self.epsilon, mask)
         critic_loss, statistics = self.critic_loss(batch, features)
         loss = policy_loss + 0.5 * critic_loss - self.beta * masked_mean(policy.entropy(), mask)
-        return [self.entropy_floor.added_to(loss, policy, steps.allowed, mask)], statistics | {
+        loss = self.entropy_floor.added_to(loss, policy, steps.allowed, mask)
+        loss = self.magnet.added_to(loss, policy, steps.allowed, mask)
+        return [loss], statistics | {
             "Losses/Policy Loss": policy_loss.abs(),
             "Policy/Approximate KL": masked_mean(ratios - 1 - log_ratios, mask),
             "Policy/Clip Fraction": masked_mean(((ratios - 1).abs() > self.epsilon).float(), mask),

@@ -31,6 +31,9 @@ def grow_actor(actor: Actor, old: Actor, plan: GrowthPlan) -> None:
         _grow_gaussian(actor.continuous, old, features, plan)
     if actor.discrete:
         _grow_branches(actor.discrete, old.discrete, features, plan)
+    before = {index: old.body.boards.get(match.old) for index, match in plan.sensors.items()}
+    resized = [at for at, board in actor.body.boards.items() if (was := before.get(at)) and was.sides != board.sides]
+    actor.link_cells_to_choices(resized)
 
 
 def _grow_gaussian(head: GaussianHead, old_actor: Actor, features: Sources, plan: GrowthPlan) -> None:

@@ -1,6 +1,6 @@
 """The policy network."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -29,16 +29,17 @@ class Actor(nn.Module):
         actions = spec.actions
         self.continuous = GaussianHead(inputs, actions.continuous, squashed) if actions.continuous else None
         self.discrete = BranchHead(inputs, actions.branches) if actions.branches else None
-        if self.discrete and self.body.boards:
-            self._link_cells_to_choices(self.discrete)
+        self.link_cells_to_choices(self.body.boards)
 
     @torch.no_grad()
-    def _link_cells_to_choices(self, head: BranchHead) -> None:
-        """These are only first weights, so a wrong guess can be unlearned."""
-        boards = self.body.boards.values()
-        for branch in head.logits.weight[:, -self.body.cells :].split(list(head.branches)):
-            for board, weights in zip(boards, branch.split([board.cells for board in boards], 1)):
-                if (named := board.named_cells(len(branch))) is not None:
+    def link_cells_to_choices(self, sensors: Collection[int]) -> None:
+        """For these sensors' boards. They are only first weights, so a wrong guess can be unlearned."""
+        if not self.discrete or not sensors:
+            return
+        boards = self.body.boards
+        for branch in self.discrete.logits.weight[:, -self.body.cells :].split(list(self.discrete.branches)):
+            for index, weights in zip(boards, branch.split([board.cells for board in boards.values()], 1)):
+                if index in sensors and (named := boards[index].named_cells(len(branch))) is not None:
                     weights.copy_(named)
 
     def forward(

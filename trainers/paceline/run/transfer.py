@@ -43,7 +43,9 @@ class Transfer:
         layers = self._saved_layers(settings)
         network = attrs.evolve(settings.network_settings, **layers)
         self.plan: GrowthPlan = plan_growth(saved.blueprint, Blueprint(spec, network), moves)
-        self.changes = [Change("kept", f"{key}: {value}. The run was trained with that") for key, value in layers.items()]
+        self.changes = [
+            Change("kept", f"{key}: {value}. The run was trained with that") for key, value in layers.items()
+        ]
         self.changes += self.plan.changes
         # The checkpoint's order of signals is kept, so that reordering them in the config changes nothing.
         names = [name for name in (*saved.signals, *settings.reward_signals) if name in settings.reward_signals]
@@ -72,7 +74,9 @@ class Transfer:
         """What the same recipes built in an earlier release, unless the config asks for something else itself."""
         if self.saved.settings.get("recipe") != settings.recipe:
             return {}
-        before = {key: getattr(self.saved.blueprint.network, key) for key in LAYER_KEYS if key in settings.recipe_layers}
+        before = {
+            key: getattr(self.saved.blueprint.network, key) for key in LAYER_KEYS if key in settings.recipe_layers
+        }
         return {key: value for key, value in before.items() if value != getattr(settings.network_settings, key)}
 
     def _pinned(self, settings: BehaviorSettings) -> list[str]:

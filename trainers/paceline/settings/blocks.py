@@ -251,9 +251,16 @@ class BlockReader:
             )
         recipes = self.recipes(block, name)
         chosen = frozenset(block.inner("hyperparameters"))
-        own_layers = frozenset(block.inner("network_settings"))
+        own_layers = block.inner("network_settings")
         for recipe in reversed(recipes):
             block = block.over(located(RECIPES[recipe].get(name, {}), block.at("recipe")))
+        recipe_layers = frozenset(block.inner("network_settings").keys() - own_layers.keys())
+        if "num_layers" in recipe_layers and (
+            own_layers.get("backbone") or isinstance(own_layers.get("hidden_units"), list)
+        ):
+            layers = block.inner("network_settings")
+            block["network_settings"] = layers.only(layers.keys() - {"num_layers"})
+            recipe_layers -= {"num_layers"}
         if isinstance(block.get("hyperparameters"), Block | None):
             # The defaults may have been written for another algorithm.
             wanted = keys_of(kind).keys() | written.inner("hyperparameters").keys()
@@ -265,7 +272,7 @@ class BlockReader:
             "recipe": recipes if len(recipes) > 1 else next(iter(recipes), None),
             "hyperparameters": self.read(block, "hyperparameters", kind),
             "written": frozenset() if is_stored else chosen,
-            "recipe_layers": frozenset(block.inner("network_settings")) - own_layers,
+            "recipe_layers": recipe_layers,
         }
         fit_to_buffer(given["hyperparameters"], chosen)
         settings = self.block(block, behavior.BehaviorSettings, given)

@@ -63,7 +63,7 @@ class OnPolicyHyperparameters:
     )
     unpredictability: float = setting(
         0.0,
-        "How mixed discrete choices are kept, at any scale of rewards. It falls to a quarter by `max_steps`.",
+        "How mixed discrete choices are kept, at any scale of rewards. It falls to about a fifth by `max_steps`.",
         low=0,
     )
     magnet: float = setting(

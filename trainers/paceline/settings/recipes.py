@@ -51,8 +51,9 @@ _GRID_NETWORK = {"vis_encode_type": "grid"}
 # Games against snapshots still feed the rating, but a policy that is fitted to them is further from an equilibrium.
 # Turns are short, so that the schedules of two behaviours keep in step.
 _BOTH_SIDES = {"learn_from_both_sides": True, "play_against_latest_model_ratio": 0.9, "team_change": 10_000}
-_SELF_PLAY = {"hyperparameters": {"unpredictability": 0.2, "magnet": 0.7}, "self_play": _BOTH_SIDES}
+_SELF_PLAY = {"hyperparameters": {"unpredictability": 0.2, "magnet": 0.4}, "self_play": _BOTH_SIDES}
 # Who won says little about each move, so updates are larger than `discrete`'s, and use each step less.
+# A falling rate would slow the policy's circles until the average no longer spans one.
 _TACTICS = {
     "batch_size": 256,
     "buffer_size": 16384,
@@ -64,7 +65,7 @@ _TACTICS = {
     "lambd": 0.7,
     "target_kl": None,
 }
-_TACTICS_NETWORK = {"num_layers": 3, "layer_norm": True, "forget_bias": 0.0, "choice_cutoff": 0.2}
+_TACTICS_NETWORK = {"num_layers": 3, "layer_norm": True, "forget_bias": 0.0, "choice_cutoff": 0.25}
 _BOARD = {"network_settings": {"vis_encode_type": "lines"}}
 
 RECIPES: dict[str, dict[str, dict[str, Any]]] = {

@@ -6,7 +6,7 @@
 3. The hyperparameters are those that acted, and `pinned` lists those that a resume keeps. New keys: `earlier_steps`,
    `recent_play`, `strength`, `traces` of own modules, `training` in `judged`, and `callbacks` and
    `set_parameters` in `run`. A sensor has a `role`, and limits add `limits` and `signal.limits.<name>` to `algorithm`.
-   It may also hold `average`, `magnet` and `anchor`.
+   It may also hold `average` and `anchor`, and `magnet`, which nothing reads.
 """
 
 from typing import Any

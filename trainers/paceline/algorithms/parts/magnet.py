@@ -5,16 +5,21 @@ one on likely choices, which keeps the policy mixed, and one on straying from a 
 are taken from the advantages, much as in R-NaD (Perolat et al. 2022), so they serve any network and any critic.
 """
 
+import torch
 from torch import Tensor
 
 from paceline.algorithms.parts.schedules import Schedule
 from paceline.data.experience import Experience
+from paceline.networks.distributions import ActionDistribution
+from paceline.networks.layers import masked_mean, split
 from paceline.settings.hyperparameters import OnPolicyHyperparameters
 
-LAST_SHARE = 0.25  # of `unpredictability`, at `max_steps`
+LAST_SHARE = 0.22  # of `unpredictability`, at `max_steps`
 LEAST_VALUE_DEVIATION = 1e-3  # the critic too must learn alike at any scale of rewards
 SHORT_GAME, LONG_GAME = 4, 100  # in one agent's decisions
 GREATEST_LOG_RATIO = 5.0  # a narrow Gaussian gives far larger ones
+BARRIER = 0.04  # shared among a branch's choices, in standardised advantages
+FEW_CHOICES = 8  # fewer share it as if they were this many
 STAKES_MEMORY = 0.9  # the share of earlier updates that is kept, for those in which nobody wins
 
 
@@ -42,7 +47,9 @@ class Stakes:
 
 
 class Magnet:
-    def __init__(self, hyperparameters: OnPolicyHyperparameters, continuous_actions: int, max_steps: int) -> None:
+    def __init__(
+        self, hyperparameters: OnPolicyHyperparameters, continuous_actions: int, max_steps: int, device: torch.device
+    ) -> None:
         self.unpredictability = hyperparameters.unpredictability
         self.pull = hyperparameters.magnet
         self.least_scale = hyperparameters.advantage_floor or 1e-10
@@ -50,6 +57,7 @@ class Magnet:
         self.exponent = Schedule(0.0, 1.0, max_steps)
         self.temperature = self.unpredictability
         self.stakes = Stakes()
+        self.barrier = torch.zeros((), device=device)
 
     @property
     def is_on(self) -> bool:
@@ -70,6 +78,17 @@ class Magnet:
         penalties = pull * (log_probs - magnet_log_probs).clamp(-GREATEST_LOG_RATIO, GREATEST_LOG_RATIO)
         branches = slice(self.continuous_actions, None)  # noise in a continuous action only spoils its aim
         penalties[:, branches] += self.temperature * stakes * log_probs[:, branches]
-        shaped = plain[:, None] - length_factor(data) * penalties
+        factor = length_factor(data)
+        self.barrier.fill_(BARRIER * factor)
+        shaped = plain[:, None] - factor * penalties
         shaped -= shaped[is_step].mean(0)
         return shaped / shaped[is_step].std(correction=0).clamp(min=self.least_scale)
+
+    def added_to(self, loss: Tensor, policy: ActionDistribution, allowed: Tensor, mask: Tensor) -> Tensor:
+        """A log barrier. Entropy alone lets a chance fall so low that it takes long to return when it is needed."""
+        if not self.unpredictability or not policy.logits:
+            return loss
+        masks = split(allowed, [branch.shape[1] for branch in policy.logits])
+        for legal, logs in zip(masks, policy.log_probabilities):
+            loss = loss - self.barrier * masked_mean((legal * logs).sum(1) / legal.sum(1).clamp(min=FEW_CHOICES), mask)
+        return loss

@@ -94,7 +94,7 @@ class LineEncoder(nn.Module):
         return graph.concat([whole, graph.dense(flat, per_cell, PACE * self.score.bias.repeat(self.cells))])
 
     def named_cells(self, choices: int) -> Tensor | None:
-        """[choices, cells]: 1 for the cells that each choice of a branch presumably means. None if its size fits none."""
+        """[choices, cells]: 1 for the cells that each choice presumably means. None if the size fits nothing."""
         height, width = self.sides
         if choices in (self.cells, self.cells + 1):  # one more is for passing
             return torch.eye(choices, self.cells)
