@@ -10,6 +10,7 @@ from torch import nn
 
 from paceline.acceleration.backend import Backend
 from paceline.algorithms.imitation.cloning import Cloning
+from paceline.algorithms.imitation.rewarded_cloning import RewardedCloning
 from paceline.algorithms.parts.auxiliary import AuxiliaryLearning
 from paceline.algorithms.parts.average import AverageActor
 from paceline.algorithms.parts.saving import CRITIC, Needs, Part
@@ -55,7 +56,11 @@ class Algorithm:
         self.signals: list[RewardSignal] = [*reward_signals, *self.limits.signals.values()]
         self.gammas = torch.tensor([signal.gamma for signal in self.signals], device=self.device)
         self.ending = torch.tensor([float(signal.ends_with_episode) for signal in self.signals], device=self.device)
-        self.cloning = Cloning(self.actor, settings, self.squashed, backend) if settings.behavioral_cloning else None
+        self.cloning: Cloning | None = None
+        if cloning := settings.behavioral_cloning:
+            self.cloning = (RewardedCloning if cloning.use_rewards else Cloning)(
+                self.actor, settings, self.squashed, backend
+            )
         self.auxiliary = AuxiliaryLearning(reward_signals, self.cloning, backend)
         critics = self.build_critics(self.actor, network, self.hyperparameters, len(self.signals))
         self.critics: dict[str, Any] = {name: critic.to(self.device) for name, critic in critics.items()}
@@ -119,6 +124,8 @@ class Algorithm:
         experience = Experience(rows, rewards, info.lengths, info.first, agents, info.last, limit_values)
         if training:
             self.limits.observe(batch, limit_values)
+            if self.cloning:
+                self.cloning.observe(experience, self.earlier_steps + step)
         rewarded = self.for_rewards(rows)
         for block in experience.is_step.nonzero().ravel().split(4 * block_rows(rows)):
             steps = self.on_device(rewarded.transitions(block, torch.ones(len(block)), self.auxiliary.needs_next))

@@ -155,6 +155,7 @@ class CloningSettings:
     samples_per_update: int = setting(0, "Most recorded steps used in one pass. 0 uses all.", low=0)
     num_epoch: int | None = setting(None, "Passes over the recordings in one update. Null means 3.", low=0)
     batch_size: int | None = setting(None, "Recorded steps in one gradient step. Null means the trainer's.", low=0)
+    use_rewards: bool = setting(False, "Copy each recorded episode for as long as it earned more than the agent does.")
     float_image_order: str = internal("auto")  # the run's, for reading the recordings
     behavior: str = internal("")  # that they should be of
 

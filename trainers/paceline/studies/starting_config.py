@@ -78,6 +78,7 @@ def _behavior(seen: BehaviorSurvey, has_opponent: bool) -> list[str]:
         lines.append("    gamma: 0.99  # nearer 1 if rewards come long after the actions that earn them")
     if is_rare and seen.needs_exploring:
         lines.append("  novelty: {}  # random play seldom earned a reward; this pays for exploring until it does")
+    lines.append("# behavioral_cloning: {demo_path: Demos, use_rewards: true}  # if you have recorded good play")
     return lines
 
 

@@ -1,5 +1,6 @@
 """Behavioural cloning: training the actor to repeat recorded actions, beside whatever the algorithm teaches it."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor
 
 from paceline.acceleration.backend import Backend
 from paceline.algorithms.parts.schedules import Schedule
+from paceline.data.experience import Experience
 from paceline.data.minibatches import shuffled
 from paceline.networks.actor import Actor
 from paceline.networks.layers import concat, masked_mean
@@ -27,36 +29,47 @@ class Cloning:
         memory = settings.network_settings.memory
         assert cloning is not None
         self._actor = actor
-        self._settings = cloning
-        self._rate = getattr(settings.hyperparameters, "learning_rate", DEFAULT_RATE) * cloning.strength
-        self._recorded, self._allowed, ends = recorded_transitions(cloning, actor.spec, squashed, backend.device)
+        self.settings = cloning
+        self.rate = getattr(settings.hyperparameters, "learning_rate", DEFAULT_RATE) * cloning.strength
+        self.recorded, self._allowed, self.ends = recorded_transitions(cloning, actor.spec, squashed, backend.device)
         self._length = memory.sequence_length if memory else 1
-        self._sequences = cut_sequences(ends, self._length).to(backend.device)
-        available = len(self._sequences)
+        self.sequences = cut_sequences(self.ends, self._length).to(backend.device)
+        available = len(self.sequences)
         batch_size = cloning.batch_size or getattr(settings.hyperparameters, "batch_size", DEFAULT_BATCH_SIZE)
-        self._per_batch = max(1, min(batch_size // self._length, available))
+        self.sequences_per_batch = max(1, min(batch_size // self._length, available))
         per_pass = (
             min(cloning.samples_per_update // self._length, available) if cloning.samples_per_update else available
         )
-        self._batches = max(1, per_pass // self._per_batch)
-        self.optimizer = backend.optimizer(actor.parameters(), self._rate)
+        self._batches = max(1, per_pass // self.sequences_per_batch)
+        self.optimizer = backend.optimizer(actor.parameters(), self.rate)
         self._step = backend.gradient_step(self.objective, [self.optimizer])
+
+    def observe(self, experience: Experience, age: int) -> None:
+        """Called with the agent's own fresh steps. `age` is how many its networks had trained for."""
 
     def update(self, step: int, share: float = 1.0) -> None:
         """`share` is of the gradient steps that the config asks for."""
-        fade = self._settings.steps
-        if (fade and step >= fade) or not self._rate:
-            return
-        self.optimizer.learning_rate = Schedule(self._rate, RATE_FLOOR, fade).at(step) if fade else self._rate
-        epochs = share * (self._settings.num_epoch or DEFAULT_EPOCHS)
-        sequences = self._sequences
-        for order in shuffled(len(sequences), self._per_batch, self._batches, epochs, sequences.device):
-            for rows in sequences[order].flatten(1):
+        if rate := self.rate_at(step):
+            self.optimizer.learning_rate = rate
+            for rows in self.minibatches(share):
                 self._step(self.batch(rows))
+
+    def rate_at(self, step: int) -> float:
+        fade = self.settings.steps
+        if not fade or not self.rate:
+            return self.rate
+        return Schedule(self.rate, RATE_FLOOR, fade).at(step) if step < fade else 0.0
+
+    def minibatches(self, share: float) -> Iterator[Tensor]:
+        """The rows of each."""
+        epochs = share * (self.settings.num_epoch or DEFAULT_EPOCHS)
+        sequences = self.sequences
+        for order in shuffled(len(sequences), self.sequences_per_batch, self._batches, epochs, sequences.device):
+            yield from sequences[order].flatten(1)
 
     def batch(self, rows: Tensor) -> tuple[Transitions, Tensor]:
         """The steps, and their masks."""
-        batch = map_tensors(lambda column: column[rows], self._recorded)
+        batch = map_tensors(lambda column: column[rows], self.recorded)
         return batch._replace(mask=(rows != PADDING).float()), self._allowed[rows]
 
     def objective(self, masked: tuple[Transitions, Tensor]) -> tuple[list[Tensor], dict[str, Tensor]]:
