@@ -1,14 +1,13 @@
 """Two-player games, played as a new user would: `paceline init`, train what it wrote, then judge the exported model.
 
     pip install open_spiel
-    python -m benchmarks.opponents kuhn leduc tictactoe connectfour --seeds 3
-    python -m benchmarks.opponents duel penalty soccer --seeds 3
+    python -m benchmarks.opponents kuhn leduc tictactoe connectfour --seeds 1 2 3
+    python -m benchmarks.opponents duel penalty soccer --seeds 1 2 3
 
 The first four have an outside judge. In the others, the model meets one that was trained for as many steps with
 ML-Agents' kind of self-play. All but `duel` and `penalty` take their rules from OpenSpiel (Lanctot et al. 2019).
 """
 
-import argparse
 import json
 import tempfile
 from contextlib import closing
@@ -19,6 +18,7 @@ import numpy as np
 import yaml
 
 import paceline
+from benchmarks.games import game_parser
 from paceline.inference.playback import Policy
 from paceline.inference.scoring import play
 from paceline.settings.assignments import read_assignments
@@ -253,12 +253,8 @@ def run(name: str, seed: int, assignments: list[str]) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("games", nargs="+", choices=GAMES, metavar="GAME", help=", ".join(GAMES))
-    parser.add_argument("--seeds", type=int, default=1, help="runs of each game, with the seeds 1, 2...")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a key of the behaviours")
-    options = parser.parse_args()
-    for seed in range(1, options.seeds + 1):
+    options = game_parser(__doc__, GAMES).parse_args()
+    for seed in options.seeds:
         for name in options.games:
             print(json.dumps(run(name, seed, options.set)), flush=True)
 

@@ -1,67 +1,91 @@
-"""How many seconds training needs, with and without the recipes, when the game takes time.
+"""Time to a good agent: the seconds until an exported model first reaches the score that ML-Agents ends with.
 
-Runs are unseeded, as users' are, and go one at a time against the stand-in Unity player. A run's figure is the time
-from its first step to its first model that reaches the mark of `benchmarks.efficiency`.
+    pip install minatar
+    python -m benchmarks.wall_time /path/to/ML-Agents/mlagents-learn breakout invaders freeway
 
-    python -m benchmarks.wall_time --player='--step-ms 5'
+ML-Agents trains a config written as Unity's examples are, and Paceline what `paceline init` writes. Both meet a player
+that is as slow as a typical game. Runs are unseeded, as users' are, and the clock starts with the command.
 """
 
 import argparse
 import json
-import logging
-import statistics
-import sys
+import shutil
+import signal
+import subprocess
 import tempfile
+import time
 from pathlib import Path
+from typing import Any
 
-import paceline
-from benchmarks.efficiency import ARMS, SPACING, TASKS, Task, configured, exported_models, score
-from benchmarks.race import words
-from paceline_envs.scenes.player import write_build
+import yaml
 
-SCENES = [name for name, task in TASKS.items() if task.source.endswith(".yaml")]
+from benchmarks.efficiency import exported_models
+from benchmarks.public_games import BEHAVIOR, GAMES, Arrival, init_block, plain_block, score
+from benchmarks.slow_player import write_build
+
+UPSTREAM_MODELS = 50  # few, since its game waits for each export
+OWN_MODELS = 250
 
 
-def seconds_to_mark(task: Task, arm: str, player: list[str], folder: Path) -> tuple[float, bool]:
-    """And whether it was reached. If not, the time is the whole run's."""
-    block, env = configured(task, arm)
-    arguments = ["--scene", env["env_path"].removeprefix("builtin:"), "--report", str(folder), *player]
-    game = {"env_path": str(write_build(folder)), "env_args": arguments, "base_port": 0}
-    config = {"default_settings": block, "env_settings": game, "checkpoint_settings": {"results_dir": str(folder)}}
-    # Scoring would disturb the clock, so it waits until the task's budget is spent.
-    paceline.train(config, callback=lambda progress: progress.step >= task.steps)
+def train(program: str, name: str, block: dict[str, Any], last_step: int, port: int, folder: Path) -> float:
+    """Returns when the command was given. Nothing is scored meanwhile, which would disturb the clock."""
+    folder.mkdir(parents=True)
+    config = {"behaviors": {BEHAVIOR: block | {"keep_checkpoints": 1000}}}
+    (folder / "config.yaml").write_text(yaml.safe_dump(config), encoding="utf-8")
+    command = [program, str(folder / "config.yaml"), f"--results-dir={folder}", f"--env={write_build(folder)}"]
+    command += [f"--base-port={port}", "--env-args", "--scene", name, "--images", "float"]
+    started = time.time()
+    with (folder / "trainer.log").open("wb") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
+        while process.poll() is None:
+            if last_step < block["max_steps"] and max(exported_models(folder), default=0) >= last_step:
+                process.send_signal(signal.SIGINT)
+                break
+            time.sleep(1)
+    if max(exported_models(folder), default=0) < last_step:
+        raise SystemExit((folder / "trainer.log").read_text(encoding="utf-8")[-1500:])
+    return started
 
-    (report,) = (json.loads(path.read_text(encoding="utf-8")) for path in folder.glob("player-*.json"))
-    scored = 0
-    for step, model in exported_models(folder).items():
-        if step >= scored * SPACING:
-            scored = step
-            if score(model, task.episodes, env["env_path"]) >= task.mark:
-                return model.stat().st_mtime - report["started"], True
-    return report["ended"] - report["started"], False
+
+def arrival_in(folder: Path, name: str, mark: float, started: float) -> dict[str, int] | None:
+    models = exported_models(folder)
+    arrival = Arrival(name, mark)
+    arrival.is_among(models)
+    if arrival.step is None:
+        return None
+    return {"steps": arrival.step, "seconds": round(models[arrival.step].stat().st_mtime - started)}
+
+
+def race(name: str, options: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    steps = GAMES[name].training_steps
+    block = plain_block(name) | {"checkpoint_interval": steps // UPSTREAM_MODELS}
+    started = train(options.upstream, name, block, steps, options.base_port, folder / "upstream")
+    whole_run = round(time.time() - started)
+    models = exported_models(folder / "upstream")
+    mark = score(name, models[max(models)])
+    theirs = arrival_in(folder / "upstream", name, mark, started) or {"steps": steps, "seconds": whole_run}
+
+    ours = []
+    block = init_block(name) | {"checkpoint_interval": steps // OWN_MODELS}
+    for repeat in range(options.repeats):
+        run = folder / f"paceline-{repeat}"
+        started = train(options.paceline, name, block, round(options.share * steps), options.base_port, run)
+        ours.append(arrival_in(run, name, mark, started))
+    return {"game": name, "mark": round(mark, 2), "upstream": theirs, "its_whole_run": whole_run, "paceline": ours}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--tasks", nargs="+", default=SCENES, choices=SCENES)
-    parser.add_argument("--repeats", type=int, default=3, help="runs of each arm, taken in turn")
-    parser.add_argument("--player", default="--step-ms 5", help="flags for the player")
+    parser.add_argument("upstream", help="the mlagents-learn of ML-Agents")
+    parser.add_argument("games", nargs="+", choices=GAMES, metavar="GAME", help=", ".join(GAMES))
+    parser.add_argument("--paceline", default=shutil.which("mlagents-learn"), help="its mlagents-learn")
+    parser.add_argument("--repeats", type=int, default=3, help="runs of Paceline")
+    parser.add_argument("--share", type=float, default=0.2, help="of the game's steps, after which Paceline is stopped")
+    parser.add_argument("--base-port", type=int, default=15005)
+    parser.add_argument("--keep", type=Path, help="keep the runs in this new folder")
     options = parser.parse_args()
-    logging.disable(logging.WARNING)
-    print("| Task | Baseline seconds | Recipe seconds | Ratio |\n|---|---|---|---|")
-    for name in options.tasks:
-        runs: dict[str, list[tuple[float, bool]]] = {arm: [] for arm in ARMS}
-        for arm in [*ARMS] * options.repeats:
-            with tempfile.TemporaryDirectory() as folder:
-                runs[arm].append(seconds_to_mark(TASKS[name], arm, words(options.player), Path(folder)))
-            print(name, arm, *runs[arm][-1], file=sys.stderr, flush=True)
-        cells, medians = [], []
-        for each in runs.values():
-            seconds, reached = zip(*each)
-            missed = f", {reached.count(False)} of {len(each)} never" * (False in reached)
-            medians.append(statistics.median(seconds))
-            cells.append(f"{medians[-1]:.1f} ({min(seconds):.1f}-{max(seconds):.1f}{missed})")
-        print(f"| {name} | {' | '.join(cells)} | {medians[0] / medians[1]:.1f}× |", flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in options.games:
+            print(json.dumps(race(name, options, Path(options.keep or scratch).resolve() / name)), flush=True)
 
 
 if __name__ == "__main__":
