@@ -8,14 +8,15 @@ from paceline_envs.env import Actions, Steps
 from paceline_envs.unity.recordings import Recorder
 
 
-def write_demo(path, spec, episodes):
-    """An episode is a list of decisions (observations, continuous, discrete)."""
+def write_demo(path, spec, episodes, returns=None, paid="rewards"):
+    """An episode is a list of decisions (observations, continuous, discrete). Its return comes at its end."""
     recorder = Recorder(len(episodes))
-    for episode in episodes:
+    for episode, total in zip(episodes, returns or [0] * len(episodes)):
         for index, (observations, continuous, discrete) in enumerate([*episode, episode[-1]]):
             done = np.array([index == len(episode)])
             rows = [np.asarray(each, sensor.dtype)[None] for sensor, each in zip(spec.sensors, observations)]
             steps = Steps("Pupil", 0, spec, np.zeros(1, int), rows, np.zeros(1, np.float32), done, np.zeros(1, bool))
+            steps = steps._replace(**{paid: np.float32(total) * done})
             recorder.add(steps, Actions(np.array([continuous], np.float32), np.array([discrete], int)))
     recorder.save(path)
     return str(path)

@@ -35,7 +35,7 @@ class Demonstrations:
     observations: Sequence[np.ndarray]  # per sensor, [rows, *shape] of its dtype
     continuous: np.ndarray  # float32 [rows, continuous], as the game received them
     discrete: np.ndarray  # int64 [rows, branches]
-    rewards: np.ndarray  # float32
+    rewards: np.ndarray  # float32, with the group's
     done: np.ndarray  # bool: the action ended its episode
     interrupted: np.ndarray  # bool: done because time ran out
     first: np.ndarray  # bool: the row does not follow on from the one before
@@ -299,7 +299,8 @@ def _pair(path: Path, recording: Recording, float_image_order: str, with_actions
         declared = ActionSpec()
     choices = steps.spec.actions.choices if discrete.size else 0
     branches, branches_known = _branches(declared, discrete, choices)
-    finite = np.isfinite(continuous).all(1) & np.isfinite(steps.rewards[rows + 1])
+    rewards = steps.rewards if steps.group_rewards is None else steps.rewards + steps.group_rewards
+    finite = np.isfinite(continuous).all(1) & np.isfinite(rewards[rows + 1])
     for values in (values for values in steps.observations if values.dtype != np.uint8):
         finite &= np.isfinite(values).all(tuple(range(1, values.ndim)))[rows]
     if not finite.all():
@@ -312,7 +313,7 @@ def _pair(path: Path, recording: Recording, float_image_order: str, with_actions
         observations=[values[rows] for values in steps.observations],
         continuous=continuous[finite],
         discrete=discrete[finite],
-        rewards=steps.rewards[rows + 1],
+        rewards=rewards[rows + 1],
         done=steps.done[rows + 1],
         interrupted=steps.interrupted[rows + 1],
         first=np.diff(rows, prepend=-2) > 1,

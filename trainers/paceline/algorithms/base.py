@@ -58,9 +58,8 @@ class Algorithm:
         self.ending = torch.tensor([float(signal.ends_with_episode) for signal in self.signals], device=self.device)
         self.cloning: Cloning | None = None
         if cloning := settings.behavioral_cloning:
-            self.cloning = (RewardedCloning if cloning.use_rewards else Cloning)(
-                self.actor, settings, self.squashed, backend
-            )
+            kind = RewardedCloning if cloning.use_rewards else Cloning
+            self.cloning = kind(self.actor, settings, self.squashed, backend)
         self.auxiliary = AuxiliaryLearning(reward_signals, self.cloning, backend)
         critics = self.build_critics(self.actor, network, self.hyperparameters, len(self.signals))
         self.critics: dict[str, Any] = {name: critic.to(self.device) for name, critic in critics.items()}
@@ -125,7 +124,7 @@ class Algorithm:
         if training:
             self.limits.observe(batch, limit_values)
             if self.cloning:
-                self.cloning.observe(experience, self.earlier_steps + step)
+                self.cloning.observe(batch, agents, self.earlier_steps + step)
         rewarded = self.for_rewards(rows)
         for block in experience.is_step.nonzero().ravel().split(4 * block_rows(rows)):
             steps = self.on_device(rewarded.transitions(block, torch.ones(len(block)), self.auxiliary.needs_next))

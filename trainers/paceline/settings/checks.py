@@ -121,6 +121,9 @@ def _check_behavior(settings: behavior.BehaviorSettings, block: Block, problems:
     if settings.traits.replays and "novelty" in settings.reward_signals:
         message = "This needs whole episodes, and SAC replays single steps. Use trainer_type ppo, or curiosity instead."
         problems.error(block.inner("reward_signals").at("novelty"), message)
+    if settings.traits.replays and settings.behavioral_cloning and settings.behavioral_cloning.use_rewards:
+        message = "SAC can unlearn the recordings once they are no longer copied. Use trainer_type ppo, or delete this."
+        problems.error(block.inner("behavioral_cloning").at("use_rewards"), message)
     if settings.traits.groups and settings.reward_signals.keys() - {"extrinsic"}:
         problems.warn(block.at("reward_signals"), "POCA is designed for extrinsic alone. Other signals may mislead it.")
 

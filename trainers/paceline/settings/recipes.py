@@ -65,7 +65,7 @@ _TACTICS = {
     "lambd": 0.7,
     "target_kl": None,
 }
-_TACTICS_NETWORK = {"num_layers": 3, "layer_norm": True, "forget_bias": 0.0, "choice_cutoff": 0.25}
+_TACTICS_NETWORK = {"num_layers": 3, "layer_norm": True, "forget_bias": 0.0, "choice_cutoff": 0.2}
 _BOARD = {"network_settings": {"vis_encode_type": "lines"}}
 
 RECIPES: dict[str, dict[str, dict[str, Any]]] = {

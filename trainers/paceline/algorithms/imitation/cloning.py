@@ -1,6 +1,6 @@
 """Behavioural cloning: training the actor to repeat recorded actions, beside whatever the algorithm teaches it."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -8,7 +8,6 @@ from torch import Tensor
 
 from paceline.acceleration.backend import Backend
 from paceline.algorithms.parts.schedules import Schedule
-from paceline.data.experience import Experience
 from paceline.data.minibatches import shuffled
 from paceline.networks.actor import Actor
 from paceline.networks.layers import concat, masked_mean
@@ -16,6 +15,7 @@ from paceline.rewards.recordings import recorded_transitions
 from paceline.rewards.signal import Transitions
 from paceline.settings import BehaviorSettings
 from paceline.tensor_trees import map_tensors
+from paceline.workers.messages import TrajectoryBatch
 
 DEFAULT_EPOCHS = 3
 DEFAULT_RATE, DEFAULT_BATCH_SIZE = 3e-4, 256  # for a plug-in that has no such keys
@@ -44,7 +44,7 @@ class Cloning:
         self.optimizer = backend.optimizer(actor.parameters(), self.rate)
         self._step = backend.gradient_step(self.objective, [self.optimizer])
 
-    def observe(self, experience: Experience, age: int) -> None:
+    def observe(self, batch: TrajectoryBatch, agents: Sequence[Hashable], age: int) -> None:
         """Called with the agent's own fresh steps. `age` is how many its networks had trained for."""
 
     def update(self, step: int, share: float = 1.0) -> None:

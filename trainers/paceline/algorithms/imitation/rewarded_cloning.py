@@ -5,7 +5,7 @@ studies the recordings before it plays much, and then alongside its own steps ho
 """
 
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -13,9 +13,9 @@ from torch import Tensor
 from paceline.acceleration.backend import Backend
 from paceline.algorithms.imitation.cloning import Cloning
 from paceline.algorithms.parts.schedules import Schedule
-from paceline.data.experience import Experience
 from paceline.networks.actor import Actor
 from paceline.settings import BehaviorSettings
+from paceline.workers.messages import TrajectoryBatch
 from paceline_envs.errors import PacelineError
 
 RECENT_EPISODES = 32
@@ -47,18 +47,16 @@ class RewardedCloning(Cloning):
         self.is_untrained: bool | None = None
         self.owed = 0.0  # gradient steps
 
-    def observe(self, experience: Experience, age: int) -> None:
+    def observe(self, batch: TrajectoryBatch, agents: Sequence[Hashable], age: int) -> None:
         if self.is_untrained is None:
             self.is_untrained = not age
             self.owed = FIRST_GRADIENT_STEPS if self.is_untrained else 0
-        self.owed += int(experience.lengths.sum()) / STEPS_PER_GRADIENT_STEP
-        for agent, rows, first, last in experience.trajectories():
-            earlier = self.open_returns.pop(agent, 0.0)
-            total = float(experience.rows.rewards[rows].sum()) + (0.0 if first else earlier)
+        self.owed += batch.steps / STEPS_PER_GRADIENT_STEP
+        totals = batch.totals(batch.columns["rewards"] + batch.columns["group_rewards"])  # a recording has no mates'
+        for agent, total, first, last in zip(agents, totals.tolist(), batch.info.first, batch.info.last):
+            self.open_returns[agent] = total + (0.0 if first else self.open_returns.get(agent, 0.0))
             if last:
-                self.own_returns.append(total)
-            else:
-                self.open_returns[agent] = total
+                self.own_returns.append(self.open_returns.pop(agent))
 
     def weights(self) -> Tensor:
         """By sequence. Until enough episodes have ended, a new policy counts as worse and a loaded one as better."""
@@ -75,8 +73,9 @@ class RewardedCloning(Cloning):
         self.owed %= 1
 
     def minibatches(self, share: float) -> Iterator[Tensor]:
-        has_own_count = self.settings.num_epoch or self.settings.samples_per_update
-        count = sum(1 for _ in super().minibatches(share)) if has_own_count else int(self.owed)
+        count = int(self.owed)
+        if self.settings.num_epoch or self.settings.samples_per_update:
+            count = sum(1 for _ in super().minibatches(share))
         weights = self.weights()
         for _ in range(count):
             drawn = torch.multinomial(weights, self.sequences_per_batch, replacement=True)
