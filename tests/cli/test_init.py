@@ -3,13 +3,15 @@ import pytest
 
 from paceline.cli.main import main
 from paceline.settings.reader import read_settings
+from paceline.studies.openings import Openings
 from paceline.studies.starting_config import starting_config
 from paceline.studies.survey import survey
-from paceline_envs.env import Statistic, Steps
+from paceline_envs.env import Actions, Statistic, Steps
 from paceline_envs.errors import EnvStopped, PacelineError
 from paceline_envs.options import EnvOptions
 from paceline_envs.scenes.player import write_build
 from paceline_envs.specs import ActionSpec, BehaviorSpec, SensorSpec
+from support.trajectories import row, spec_with, steps_of
 
 
 def test_the_config_fits_each_behaviour_and_is_not_overwritten_unasked(tmp_path, capsys):
@@ -113,3 +115,34 @@ def test_a_behaviour_name_that_cannot_be_a_folder_is_refused_before_a_config_is_
     game = ["--env", "python:support.cue_game:Cues", "--env-args", 'crowds=[{"name": "Red/Blue"}]']
     assert main(["init", str(tmp_path / "config.yaml"), "--steps", "5", *game]) == 1
     assert "Rename it in the game" in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("game", "cutoff"), [("builtin:tictactoe", 0.5), ("python:benchmarks.kuhn:game", 0.2), ("builtin:duel", 0)]
+)
+def test_a_model_is_left_to_bluff_unless_nothing_is_hidden(tmp_path, game, cutoff):
+    assert main(["init", str(tmp_path / "game.yaml"), "--env", game, "--steps", "60"]) == 0
+    (behavior,) = read_settings(tmp_path / "game.yaml").behaviors.values()
+    assert behavior.network_settings.choice_cutoff == cutoff
+
+
+@pytest.mark.parametrize(
+    ("first_view", "second_view", "games", "is_open"),
+    [
+        (lambda card: 0, lambda card, move: 1 + move, 40, True),
+        (lambda card: 0, lambda card, move: 1 + move, 7, False),
+        (lambda card: 0, lambda card, move: 1, 40, False),  # a secret move
+        (lambda card: 0, lambda card, move: 0, 40, False),  # both move at once
+        (lambda card: card, lambda card, move: 2 + move, 40, False),  # the first player has a card
+        (lambda card: 0, lambda card, move: 1 + move + 3 * card, 40, False),  # the second has
+    ],
+)
+def test_openings_show_what_is_hidden(first_view, second_view, games, is_open):
+    openings, spec = Openings(), spec_with(0, (3,))
+    for game in range(games):
+        card, move = game % 2, game % 3
+        for rows in [row(0, first_view(card))], [row(1, second_view(card, move))], [row(0, 99)]:
+            openings.add(steps_of(rows, spec), Actions(np.zeros((1, 0)), np.array([[move]])))
+        endings = steps_of([row(0, 98, end="done"), row(1, 98, end="done")], spec)
+        openings.add(endings, Actions(np.zeros((0, 0)), np.zeros((0, 1))))
+    assert openings.hide_nothing == is_open

@@ -61,6 +61,8 @@ def _behavior(seen: BehaviorSurvey, has_opponent: bool) -> list[str]:
     ]
     if seen.needs_normalizing:
         lines.append("  normalize: true  # some observations are far from the range -1 to 1")
+    if "tactics" in recipes and seen.openings.hide_nothing:
+        lines.append("  choice_cutoff: 0.5  # nothing seems hidden, so it need not bluff; else remove this")
     sides = [min(sensor.shape[1:]) for sensor in seen.spec.sensors if sensor.kind == "image"]
     if sides and recipes.keys().isdisjoint({"grid", "board"}):
         encoder = fitting_encoder(min(sides))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from paceline.studies.openings import Openings
 from paceline_envs.env import Actions, Aggregation, Env, Statistic, Steps
 from paceline_envs.errors import EnvStopped, PacelineError
 from paceline_envs.specs import BehaviorSpec
@@ -55,6 +56,7 @@ class BehaviorSurvey:
         self.gaining_episodes = 0
         self.ended_episodes = 0  # by the game, and not by a time limit
         self.time_limit = 0  # the longest episode that was cut off
+        self.openings = Openings()
         self.statistics: dict[str, StatisticSurvey] = {}
         self.endings = 0  # a group's members end together, and count once
         size = sum(math.prod(sensor.shape) for sensor in spec.sensors if sensor.kind == "vector")
@@ -152,7 +154,10 @@ def survey(env: Env, steps: int, seconds: float, seed: int) -> dict[str, Behavio
             sent = env.take_statistics()
             for name, seen in surveys.items():
                 seen.add_statistics(sent, sum(int(rows.done.sum()) for rows in request if rows.behavior == name))
-            env.send([_random_actions(rows, random) for rows in request])
+            answers = [_random_actions(rows, random) for rows in request]
+            for rows, answer in zip(request, answers):
+                surveys[rows.behavior].openings.add(rows, answer)
+            env.send(answers)
             steps_left -= 1
     except EnvStopped as error:
         if not surveys:
