@@ -109,11 +109,14 @@ def configured(task: Task, arm: str) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def with_recipes(block: dict[str, Any], env_path: str) -> dict[str, Any]:
-    """The block, with the recipes that `paceline init` picks for this game."""
+    """The block, with the recipes that `paceline init` picks for this game. ML-Agents' defaults also get its `normalize`."""
     with closing(open_env(EnvOptions(env_path))) as env:
-        spec = next(iter(survey(env, steps=1, seconds=1, seed=0).values())).spec
+        seen = next(iter(survey(env, steps=1000, seconds=5, seed=0).values()))
+    spec = seen.spec
     recipes = list(suggested_recipes(spec, block["trainer_type"], block["hyperparameters"]))
     block = block | {"recipe": recipes}
+    if env_path.startswith("gym:") and seen.needs_normalizing:
+        block["network_settings"] = block["network_settings"] | {"normalize": True}
     if block["trainer_type"] != "sac" and (target_kl := suggested_target_kl(spec, recipes)):
         block["hyperparameters"] = block["hyperparameters"] | {"target_kl": target_kl}
     return block

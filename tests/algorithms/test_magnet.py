@@ -56,7 +56,7 @@ def test_the_temperature_falls_by_equal_factors_and_a_long_game_weighs_it_less()
     for step in 0, 50, 100, 200:
         falling.follow_schedule(step)
         temperatures.append(falling.temperature)
-    assert temperatures == approx([0.3, 0.3 * math.sqrt(0.22), 0.066, 0.066])
+    assert temperatures == approx([0.3, 0.3 * math.sqrt(0.12), 0.036, 0.036])
     assert [length_factor(episodes(length, 8)) for length in (2, 16, 400)] == approx([1, 0.25, 0.04])
 
 

@@ -19,7 +19,7 @@ def test_the_config_fits_each_behaviour_and_is_not_overwritten_unasked(tmp_path,
     assert main(["init", str(path), "--env", game, "--steps", "100"]) == 0
     settings = read_settings(path)
     ball, camera, duel, squad = settings.behaviors.values()
-    assert settings.env_settings.env_path == game and ball.recipe == "efficient"
+    assert settings.env_settings.env_path == game and ball.recipe == ["efficient", "continuous"]
     assert ball.network_settings.normalize and camera.network_settings.vis_encode_type == "simple"
     assert [each.trainer_type for each in (ball, duel, squad)] == ["ppo", "ppo", "poca"]
     assert duel.self_play and not ball.self_play

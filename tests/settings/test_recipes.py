@@ -70,7 +70,8 @@ def test_a_key_that_the_game_stops_from_acting_is_refused_or_left_out_openly(des
 @pytest.mark.parametrize(
     ("spec", "kind", "recipes", "target_kl"),
     [
-        (behavior(vector(1), continuous=2), "ppo", ["efficient"], None),
+        (behavior(vector(1), continuous=2), "ppo", ["efficient", "continuous"], None),
+        (behavior(image(3, 84, 84), continuous=2), "ppo", ["efficient", "camera"], None),
         (behavior(vector(1), continuous=2), "sac", ["efficient", "continuous"], None),
         (behavior(vector(1), continuous=3, branches=(2,)), "ppo", ["efficient"], None),
         (behavior(vector(1), continuous=24), "ppo", ["efficient", "locomotion"], 0.0025),
@@ -121,7 +122,7 @@ def test_an_older_run_resumes_as_it_was_trained_until_its_config_says_otherwise(
     ("spec", "recipes"),
     [
         (behavior(vector(1), continuous=2), ["efficient", "self_play"]),
-        (behavior(image(3, 6, 7), continuous=0, branches=(7,)), ["efficient", "board", "self_play", "tactics"]),
+        (behavior(image(3, 6, 7), continuous=0, branches=(7,)), ["efficient", "self_play", "tactics", "board"]),
         (behavior(image(3, 20, 20), continuous=0, branches=(7,)), ["efficient", "grid", "self_play", "tactics"]),
     ],
 )

@@ -43,6 +43,8 @@ _DISCRETE = {
 }
 # Where rewards come long after their causes, as in a balancing task, the values above unlearn a solved task.
 _DISCRETE_PPO = {"learning_rate": 0.001, "target_kl": 0.03, "lambd": 0.9, "advantage_lambd": 0.7}
+# The same serves one or two controls, which are learned sooner by looking only a short way ahead at first.
+_CONTINUOUS_PPO = {"batch_size": 128, "buffer_size": 4096, "num_epoch": 2, "gamma_warmup_steps": 100_000}
 _SHARED_CRITIC = {"shared_critic": True, "critic_layer_norm": False, "normalize_critic_inputs": False}
 _DISCRETE_NETWORK = {"layer_norm": True, "forget_bias": 0.0}
 # A pass over grids takes several times as long as one over vectors.
@@ -66,7 +68,8 @@ _TACTICS = {
     "target_kl": None,
 }
 _TACTICS_NETWORK = {"num_layers": 3, "layer_norm": True, "forget_bias": 0.0, "choice_cutoff": 0.2}
-_BOARD = {"network_settings": {"vis_encode_type": "lines"}}
+# The encoder does the work of `tactics`' deeper layers, which then only slow it.
+_BOARD = {"network_settings": {"vis_encode_type": "lines", "num_layers": 2, "layer_norm": False}}
 
 RECIPES: dict[str, dict[str, dict[str, Any]]] = {
     "efficient": {
@@ -74,7 +77,10 @@ RECIPES: dict[str, dict[str, dict[str, Any]]] = {
         "poca": {"hyperparameters": _ON_POLICY},
         "sac": {"hyperparameters": _SAC | _STEADY_CRITIC},
     },
-    "continuous": {"sac": {"hyperparameters": _SAC_CONTINUOUS}},
+    "continuous": {
+        "ppo": {"hyperparameters": _DISCRETE_PPO | _CONTINUOUS_PPO},
+        "sac": {"hyperparameters": _SAC_CONTINUOUS},
+    },
     "locomotion": {
         "ppo": {"hyperparameters": {"critic_learning_rate": 0.001}},
         "sac": {"hyperparameters": _SAC_CONTINUOUS | _SAC_LOCOMOTION},

@@ -18,17 +18,16 @@ def suggested_recipes(
     """In order, each with its reason. `written` has the hyperparameters that the config sets itself."""
     actions = spec.actions
     found = {"efficient": "learns more from each step"}
+    images = [sensor.shape[1:] for sensor in spec.sensors if sensor.kind == "image"]
+    sees_board = has_opponent and images and all(_is_board(*sides) for sides in images)
+    has_own_rate = "learning_rate" in written  # PPO's `continuous`, `discrete` and `grid` rely on their own high rate
     if not actions.branches and actions.continuous >= LEAST_JOINTS:
         found["locomotion"] = f"it has {actions.continuous} continuous actions; remove this if they are not joints"
-    elif not actions.branches:
+    elif not actions.branches and (trainer_type == "sac" or not (images or has_opponent or has_own_rate)):
         found["continuous"] = "all its actions are continuous"
-    images = [sensor.shape[1:] for sensor in spec.sensors if sensor.kind == "image"]
-    has_own_rate = "learning_rate" in written  # `discrete` and `grid` rely on their own high rate
     if not actions.continuous and not has_own_rate and all(_is_grid(*sides) for sides in images):
         found["discrete"] = "all its actions are discrete"
-        if has_opponent and images and all(_is_board(*sides) for sides in images):
-            found["board"] = "it sees a board"
-        elif images:
+        if images and not sees_board:
             found["grid"] = "it sees a small grid"
     elif images:
         found["camera"] = "it sees images"
@@ -36,6 +35,8 @@ def suggested_recipes(
         found["self_play"] = "the game has several teams; remove this if they do not compete"
         if found.pop("discrete", None):
             found["tactics"] = "it makes discrete choices against an opponent"
+            if sees_board:
+                found["board"] = "it sees a board"
     return {name: reason for name, reason in found.items() if trainer_type in RECIPES[name]}
 
 

@@ -14,7 +14,7 @@ from paceline.networks.distributions import ActionDistribution
 from paceline.networks.layers import masked_mean, split
 from paceline.settings.hyperparameters import OnPolicyHyperparameters
 
-LAST_SHARE = 0.22  # of `unpredictability`, at `max_steps`
+LAST_SHARE = 0.12  # of `unpredictability`, at `max_steps`
 LEAST_VALUE_DEVIATION = 1e-3  # the critic too must learn alike at any scale of rewards
 SHORT_GAME, LONG_GAME = 4, 100  # in one agent's decisions
 GREATEST_LOG_RATIO = 5.0  # a narrow Gaussian gives far larger ones
