@@ -109,7 +109,7 @@ def configured(task: Task, arm: str) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def with_recipes(block: dict[str, Any], env_path: str) -> dict[str, Any]:
-    """The block, with the recipes that `paceline init` picks for this game. ML-Agents' defaults also get its `normalize`."""
+    """The block, with the recipes that `paceline init` picks. ML-Agents' defaults also get its `normalize`."""
     with closing(open_env(EnvOptions(env_path))) as env:
         seen = next(iter(survey(env, steps=1000, seconds=5, seed=0).values()))
     spec = seen.spec

@@ -42,7 +42,7 @@ def read_settings(
 
     `overrides` is nested like the file or has dotted keys, and may also hold `deterministic`. A missing file is a
     warning, or with `require_files` an error. Settings from a run's own files are read without `imports`: they can
-    describe a run with any algorithm, but not train it.
+    describe a run with any algorithm, but not train it, so the files that it learned from need not exist.
     """
     problems = Problems()
     is_file = isinstance(source, str | Path)
@@ -59,7 +59,7 @@ def read_settings(
     choose_start(settings, written.inner("checkpoint_settings"), flags.inner("checkpoint_settings"), problems)
     _check_editor_port(settings.env_settings, document, flags.inner("env_settings"), problems)
     for place, kind, path in _named_files(settings, document):
-        if path and not os.path.exists(path):
+        if imports and path and not os.path.exists(path):
             report = problems.error if require_files and not settings.checkpoint_settings.inference else problems.warn
             report(place, f"There is no {kind} at '{shorten(path, 200)}'. The working folder is {Path.cwd()}.")
     problems.finish()
