@@ -118,7 +118,7 @@ def test_a_behaviour_name_that_cannot_be_a_folder_is_refused_before_a_config_is_
 
 
 @pytest.mark.parametrize(
-    ("game", "cutoff"), [("builtin:tictactoe", 0.5), ("python:benchmarks.kuhn:game", 0.2), ("builtin:duel", 0)]
+    ("game", "cutoff"), [("builtin:tictactoe", 0.5), ("python:benchmarks.kuhn:game", 0.15), ("builtin:duel", 0)]
 )
 def test_a_model_is_left_to_bluff_unless_nothing_is_hidden(tmp_path, game, cutoff):
     assert main(["init", str(tmp_path / "game.yaml"), "--env", game, "--steps", "60"]) == 0

@@ -67,7 +67,7 @@ _TACTICS = {
     "lambd": 0.7,
     "target_kl": None,
 }
-_TACTICS_NETWORK = {"num_layers": 3, "layer_norm": True, "forget_bias": 0.0, "choice_cutoff": 0.2}
+_TACTICS_NETWORK = {"num_layers": 3, "layer_norm": True, "forget_bias": 0.0, "choice_cutoff": 0.15}
 # The encoder does the work of `tactics`' deeper layers, which then only slow it.
 _BOARD = {"network_settings": {"vis_encode_type": "lines", "num_layers": 2, "layer_norm": False}}
 
