@@ -35,9 +35,17 @@ def test_the_steps_before_a_reward_are_kept_across_trajectories(time_horizon):
 
 
 def test_it_makes_the_kept_actions_likelier():
-    imitation = imitation_after(played(Script(spec=SPEC), [0, 0, 1]))
+    script = Script(spec=SPEC)
+    for _ in range(7):
+        played(script, [0, 0, 1])
+    imitation = imitation_after(script)
     first = imitation.update(3)["Losses/Self-Imitation Loss"]
     assert imitation.update(60)["Losses/Self-Imitation Loss"] < 0.7 * first
+
+
+def test_a_lone_success_is_imitated_only_so_often():
+    imitation = imitation_after(played(Script(spec=SPEC), [0, 0, 1]))
+    assert [bool(imitation.update(3)) for _ in range(5)] == [True] * 3 + [False] * 2
 
 
 def test_it_stops_once_success_is_usual():

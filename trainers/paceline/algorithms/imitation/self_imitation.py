@@ -23,6 +23,8 @@ CAPACITY = 2048
 MOST_PER_EPISODE = 256
 BATCH_SIZE = 128
 POLICY_STEPS_PER_STEP = 3
+# A lone success is mostly luck. Imitated without end, it teaches the agent never to do what it happens to lack.
+DRAWS_PER_KEPT_STEP = 128
 LEAST_FAILURE_RATE = 0.05
 
 
@@ -59,6 +61,7 @@ class SelfImitation:
         self.tails: dict[Hashable, CreditedSteps] = {}  # each agent's latest steps, which a reward may yet follow
         self.rewarded: dict[Hashable, CreditedSteps] = {}  # of each open episode
         self.kept: CreditedSteps | None = None
+        self.draws_left = 0
 
     def add(self, experience: Experience) -> None:
         if not self.strength:
@@ -78,6 +81,8 @@ class SelfImitation:
                     successes.append(steps)
         if successes:
             self.kept = newest([self.kept, *successes], CAPACITY)
+            added = sum(len(each.credit) for each in successes)
+            self.draws_left = min(self.draws_left + DRAWS_PER_KEPT_STEP * added, DRAWS_PER_KEPT_STEP * CAPACITY)
 
     def follow(self, agent: Hashable, fresh: CreditedSteps) -> None:
         """`fresh.credit` still holds the game's rewards."""
@@ -95,7 +100,9 @@ class SelfImitation:
         if self.kept is None or self.recent.failure_rate < LEAST_FAILURE_RATE:
             return {}
         self.weight.fill_(self.strength * self.recent.failure_rate)
-        for _ in range(math.ceil(policy_steps / POLICY_STEPS_PER_STEP)):
+        count = min(math.ceil(policy_steps / POLICY_STEPS_PER_STEP), self.draws_left // BATCH_SIZE)
+        self.draws_left -= count * BATCH_SIZE
+        for _ in range(count):
             drawn = torch.multinomial(self.kept.credit, BATCH_SIZE, replacement=True)
             self.gradient_step(self.backend.to_device(take(self.kept, drawn)))
         return self.gradient_step.take_means()
