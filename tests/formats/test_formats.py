@@ -46,3 +46,10 @@ def test_a_stored_run_resumes_whole_and_trains_on(stored, tmp_path, monkeypatch)
     assert flat(kept[0]).items() <= flat(kept[1]).items()
     later = resume(before["step"] + 500)
     assert flat(later["algorithm"]["actor"]) != flat(before["algorithm"]["actor"])
+
+
+def test_the_scale_of_an_older_self_play_run_becomes_its_stakes():
+    path = HERE / "3" / "self-play" / "Duel" / "checkpoint.pt"
+    variance = torch.load(path, weights_only=True)["algorithm"]["magnet"]["usual_variance"]
+    stakes = read_checkpoint(path)["algorithm"]["stakes"]
+    assert stakes["squares"] / stakes["distances"] == pytest.approx(variance**0.5)

@@ -28,7 +28,7 @@ def test_the_folder_and_status_are_laid_out_as_ml_agents_does(tmp_path, caplog):
     assert set(files) == pairs | {"Ball.onnx", "Ball/checkpoint.pt", "run_logs/training_status.json"}
     assert files["Ball.onnx"] == files["Ball/Ball-11.onnx"] == model_at(11)
     assert files["Ball/checkpoint.pt"] == files["Ball/Ball-11.pt"]
-    assert torch.load(run / "Ball/checkpoint.pt", weights_only=True)["format"] == 3
+    assert torch.load(run / "Ball/checkpoint.pt", weights_only=True)["format"] == 4
     written = status(tmp_path)
     last = written["Ball"]["checkpoints"][-1]
     assert last == {

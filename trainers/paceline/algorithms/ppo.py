@@ -352,6 +352,7 @@ class PPO(Algorithm):
         adaptive_rate = self.adaptive_rate if self.adaptive_rate.target_kl else None
         return {
             "scale": Part(self.popart, grow=self.popart.grown),
+            "stakes": Part(self.magnet.stakes if self.magnet.is_on else None, None, Needs.SAME_GAME, in_new_run=False),
             "optimizer": Part(self.optimizer, "the optimizer"),
             # What was usual in one task says nothing of another.
             "steering": Part(adaptive_rate, "target_kl's factor", Needs.NOTHING, in_new_run=False),

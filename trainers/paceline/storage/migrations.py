@@ -6,7 +6,8 @@
 3. The hyperparameters are those that acted, and `pinned` lists those that a resume keeps. New keys: `earlier_steps`,
    `recent_play`, `strength`, `traces` of own modules, `training` in `judged`, and `callbacks` and
    `set_parameters` in `run`. A sensor has a `role`, and limits add `limits` and `signal.limits.<name>` to `algorithm`.
-   It may also hold `average` and `anchor`, and `magnet`, which nothing reads.
+   It may also hold `average`, `anchor` and `magnet`.
+4. `stakes` takes the place of `magnet` in `algorithm`.
 """
 
 from typing import Any
@@ -15,7 +16,7 @@ from paceline.settings.fields import keys_of
 from paceline.settings.hyperparameters import HYPERPARAMETERS
 from paceline.settings.retired import GUESSED, UPGRADE_STEPS
 
-FORMAT = 3
+FORMAT = 4
 JOINT_KEYS = ("critic_learning_rate", "advantage_lambd", "q_targets", "policy_delay", "favor_recent_steps")
 
 
@@ -30,6 +31,10 @@ def migrate(state: dict[str, Any]) -> None:
         if state.get("settings", {}).get("trainer_type") in HYPERPARAMETERS:
             _keep_what_acted(state)
         state["format"] = 3
+    if state.get("format") == 3:
+        if magnet := state.get("algorithm", {}).pop("magnet", None):  # its scale counts as one more result
+            state["algorithm"]["stakes"] = {"distances": 1.0, "squares": magnet["usual_variance"] ** 0.5}
+        state["format"] = 4
 
 
 def _keep_what_acted(state: dict[str, Any]) -> None:

@@ -5,6 +5,8 @@ one on likely choices, which keeps the policy mixed, and one on straying from a 
 are taken from the advantages, much as in R-NaD (Perolat et al. 2022), so they serve any network and any critic.
 """
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor
 
@@ -44,6 +46,13 @@ class Stakes:
         self.distances = STAKES_MEMORY * self.distances + float(distances.sum())
         self.squares = STAKES_MEMORY * self.squares + float(distances.square().sum())
         return self.squares / self.distances if self.distances else 0.0
+
+    def state_dict(self) -> dict[str, float]:
+        return {"distances": self.distances, "squares": self.squares}
+
+    def load_state_dict(self, state: Mapping[str, float]) -> None:
+        self.distances = state["distances"]
+        self.squares = state["squares"]
 
 
 class Magnet:
