@@ -25,7 +25,7 @@ from paceline_envs.specs import ActionSpec, SensorSpec
 BEHAVIOR = "Player"
 MEMORY = {"sequence_length": 64, "memory_size": 128}
 GLANCE_EPISODES = 16
-GLANCE_SHARE = 0.7  # of the mark
+GLANCE_MARGIN = 0.3  # of the mark
 
 
 def grid(*shape: int) -> tuple[SensorSpec]:
@@ -245,7 +245,7 @@ class Arrival:
         for step, model in models.items():
             if self.step is None and step >= self.scored * SPACING:
                 self.scored = step
-                is_near = score(self.name, model, GLANCE_EPISODES) >= GLANCE_SHARE * self.mark
+                is_near = score(self.name, model, GLANCE_EPISODES) >= self.mark - GLANCE_MARGIN * abs(self.mark)
                 if is_near and score(self.name, model) >= self.mark:
                     self.step = step
         return self.step is not None

@@ -29,6 +29,7 @@ from paceline.workers.messages import (
     WorkerSettings,
 )
 from paceline.workers.pools.pool import CLOSING_SECONDS, WorkerMessage
+from paceline.workers.pools.ray import RAY_DIED
 from paceline.workers.pools.ray.connection import WORKER_VARIABLES, within
 from paceline.workers.pools.ray.host import Host
 from paceline_envs.errors import PacelineError
@@ -227,11 +228,17 @@ class RayPool:
         """Say when cores are short, and end the run when nothing can play or the head is gone."""
         last_playing = time.monotonic()
         reported = 0
+        here = ray.get_runtime_context().get_node_id()
         while not self.closed.wait(POLL_SECONDS):
             try:
                 cores = int(within(HEAD_SECONDS, ray.cluster_resources).get("CPU", 0))
+                nodes = within(HEAD_SECONDS, ray.nodes)
             except (TimeoutError, RayError):
                 problem = "The Ray cluster's head has stopped answering. Start it again, then use --resume."
+                break
+            # Ray usually ends this process when its own node dies, but not always.
+            if any(node["NodeID"] == here and not node["Alive"] for node in nodes):
+                problem = RAY_DIED
                 break
             workers = list(self.workers.values())
             now = time.monotonic()

@@ -24,6 +24,7 @@ from paceline.workers.messages import (
     WorkerSettings,
 )
 from paceline.workers.pools.pool import WorkerMessage
+from paceline.workers.pools.ray import RAY_DIED
 from paceline_envs.errors import PacelineError
 
 logger = logging.getLogger(__name__)
@@ -31,7 +32,6 @@ logger = logging.getLogger(__name__)
 POLL_SECONDS = 0.2
 LEAVING_SECONDS = 30.0  # for the workers to close their games, and for Ray to disconnect
 DYING_SECONDS = 3.0
-RAY_DIED = "Ray has stopped on this machine. Start it again with `ray start`, then use --resume."
 
 
 class Answer(NamedTuple):
