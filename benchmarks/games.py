@@ -22,6 +22,7 @@ from benchmarks.efficiency import exported_models
 from benchmarks.public_games import BEHAVIOR, GAMES, Arrival, game_options, init_block, open_game, plain_block, score
 from paceline.inference.playback import Policy
 from paceline.inference.scoring import play
+from paceline.monitoring.tags import GROUP_REWARD, REWARD
 from paceline.settings.assignments import read_assignments
 from paceline_envs.options import EnvOptions
 from paceline_envs.unity.recordings import Recorder
@@ -38,7 +39,7 @@ def cpu_seconds() -> float:
 def train(name: str, seed: int, block: dict[str, Any], keys: list[str], folder: Path, mark: float | None) -> Any:
     """With a mark, it stops at the first model that reaches it."""
     arrival = Arrival(name, mark) if mark else None
-    tag = f"Environment/{'Group ' if GAMES[name].grouped else ''}Cumulative Reward"
+    tag = GROUP_REWARD if GAMES[name].grouped else REWARD
     curve: list[float] = []
 
     def is_done(progress: paceline.Progress) -> bool:

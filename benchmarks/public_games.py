@@ -199,8 +199,8 @@ def open_game(name: str, options: EnvOptions) -> EmbeddedEnv:
     return EmbeddedEnv([GAMES[name](options.seed)])
 
 
-def game_options(name: str, seed: int = 0) -> EnvOptions:
-    return EnvOptions("python:benchmarks.public_games:open_game", args=(f"name={name}",), seed=seed)
+def game_options(name: str) -> EnvOptions:
+    return EnvOptions("python:benchmarks.public_games:open_game", args=(f"name={name}",))
 
 
 def init_block(name: str) -> dict[str, Any]:

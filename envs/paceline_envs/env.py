@@ -31,6 +31,11 @@ class Steps(NamedTuple):
     group_ids: np.ndarray | None = None  # integers, 0 for no group; None when no row has a group
     group_rewards: np.ndarray | None = None  # float32; None when all are zero
 
+    @property
+    def total_rewards(self) -> np.ndarray:
+        """The agent's own and its group's."""
+        return self.rewards if self.group_rewards is None else self.rewards + self.group_rewards
+
 
 class Actions(NamedTuple):
     """One row for each row of a Steps that is not done, in its order."""

@@ -299,7 +299,7 @@ def _pair(path: Path, recording: Recording, float_image_order: str, with_actions
         declared = ActionSpec()
     choices = steps.spec.actions.choices if discrete.size else 0
     branches, branches_known = _branches(declared, discrete, choices)
-    rewards = steps.rewards if steps.group_rewards is None else steps.rewards + steps.group_rewards
+    rewards = steps.total_rewards
     finite = np.isfinite(continuous).all(1) & np.isfinite(rewards[rows + 1])
     for values in (values for values in steps.observations if values.dtype != np.uint8):
         finite &= np.isfinite(values).all(tuple(range(1, values.ndim)))[rows]

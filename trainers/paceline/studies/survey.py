@@ -74,7 +74,7 @@ class BehaviorSurvey:
             self.highest = np.fmax(self.highest, rows.max(axis=0))
 
     def _follow_episodes(self, steps: Steps) -> None:
-        rewards = steps.rewards if steps.group_rewards is None else steps.rewards + steps.group_rewards
+        rewards = steps.total_rewards
         self.steps += len(rewards)
         if len(self.rewards) <= FEW_REWARDS:
             self.rewards.update(rewards.round(6).tolist())
