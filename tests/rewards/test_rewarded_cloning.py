@@ -6,6 +6,7 @@ from paceline.inference.playback import Policy
 from paceline.inference.scoring import play
 from paceline.run.launch import train
 from paceline.settings.reader import read_settings
+from paceline.workers.messages import NO_LESSON
 from paceline_envs.errors import PacelineError
 from support.lock_game import Lock
 from support.teaching import write_demo
@@ -47,6 +48,14 @@ def test_a_new_policy_copies_all_until_its_own_returns_are_known(tmp_path):
     assert ppo.cloning.weights().tolist() == pytest.approx([0.75, 0.75, 0.5, 0.5])
     experience_of(ppo, episodes(16, 4))
     assert ppo.cloning.weights().tolist() == pytest.approx([0.5, 0.5, 0, 0])
+
+
+def test_an_episode_whose_beginning_was_dropped_is_not_a_return(tmp_path):
+    ppo = pupil(tmp_path, [8, 2])
+    batch = episodes(2, 4).take()
+    batch.info.lessons[0] = NO_LESSON
+    ppo.process_trajectories(batch, 0, True)
+    assert list(ppo.cloning.own_returns) == [4]
 
 
 def test_only_the_better_episode_is_learned(tmp_path):

@@ -124,7 +124,7 @@ class Algorithm:
         if training:
             self.limits.observe(batch, limit_values)
             if self.cloning:
-                self.cloning.observe(batch, agents, self.earlier_steps + step)
+                self.cloning.observe(batch, experience, self.earlier_steps + step)
         rewarded = self.for_rewards(rows)
         for block in experience.is_step.nonzero().ravel().split(4 * block_rows(rows)):
             steps = self.on_device(rewarded.transitions(block, torch.ones(len(block)), self.auxiliary.needs_next))

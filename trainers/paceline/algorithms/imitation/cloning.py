@@ -1,6 +1,6 @@
 """Behavioural cloning: training the actor to repeat recorded actions, beside whatever the algorithm teaches it."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from paceline.acceleration.backend import Backend
 from paceline.algorithms.parts.schedules import Schedule
+from paceline.data.experience import Experience
 from paceline.data.minibatches import shuffled
 from paceline.networks.actor import Actor
 from paceline.networks.layers import concat, masked_mean
@@ -40,11 +41,11 @@ class Cloning:
         per_pass = (
             min(cloning.samples_per_update // self._length, available) if cloning.samples_per_update else available
         )
-        self._batches = max(1, per_pass // self.sequences_per_batch)
+        self.batches_per_epoch = max(1, per_pass // self.sequences_per_batch)
         self.optimizer = backend.optimizer(actor.parameters(), self.rate)
         self._step = backend.gradient_step(self.objective, [self.optimizer])
 
-    def observe(self, batch: TrajectoryBatch, agents: Sequence[Hashable], age: int) -> None:
+    def observe(self, batch: TrajectoryBatch, experience: Experience, age: int) -> None:
         """Called with the agent's own fresh steps. `age` is how many its networks had trained for."""
 
     def update(self, step: int, share: float = 1.0) -> None:
@@ -60,11 +61,14 @@ class Cloning:
             return self.rate
         return Schedule(self.rate, RATE_FLOOR, fade).at(step) if step < fade else 0.0
 
+    def epochs(self, share: float) -> float:
+        return share * (self.settings.num_epoch or DEFAULT_EPOCHS)
+
     def minibatches(self, share: float) -> Iterator[Tensor]:
         """The rows of each."""
-        epochs = share * (self.settings.num_epoch or DEFAULT_EPOCHS)
         sequences = self.sequences
-        for order in shuffled(len(sequences), self.sequences_per_batch, self._batches, epochs, sequences.device):
+        size = self.sequences_per_batch
+        for order in shuffled(len(sequences), size, self.batches_per_epoch, self.epochs(share), sequences.device):
             yield from sequences[order].flatten(1)
 
     def batch(self, rows: Tensor) -> tuple[Transitions, Tensor]:

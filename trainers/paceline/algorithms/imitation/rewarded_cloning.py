@@ -4,8 +4,9 @@ This is advantage-weighted imitation (Peng et al. 2019) by whole episodes. As in
 studies the recordings before it plays much, and then alongside its own steps however few the recordings are.
 """
 
+import math
 from collections import deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -13,6 +14,8 @@ from torch import Tensor
 from paceline.acceleration.backend import Backend
 from paceline.algorithms.imitation.cloning import Cloning
 from paceline.algorithms.parts.schedules import Schedule
+from paceline.data.episodes import EpisodeTracker
+from paceline.data.experience import Experience
 from paceline.networks.actor import Actor
 from paceline.settings import BehaviorSettings
 from paceline.workers.messages import TrajectoryBatch
@@ -43,20 +46,18 @@ class RewardedCloning(Cloning):
         self.returns = returns[episodes[self.sequences[:, 0].cpu()]]  # by sequence
         self.fading = Schedule(1.0, 0.0, self.settings.steps or settings.max_steps)
         self.own_returns: deque[float] = deque(maxlen=RECENT_EPISODES)
-        self.open_returns: dict[Hashable, float] = {}
+        self.episode_tracker = EpisodeTracker()
         self.is_untrained: bool | None = None
         self.owed = 0.0  # gradient steps
 
-    def observe(self, batch: TrajectoryBatch, agents: Sequence[Hashable], age: int) -> None:
+    def observe(self, batch: TrajectoryBatch, experience: Experience, age: int) -> None:
         if self.is_untrained is None:
             self.is_untrained = not age
             self.owed = FIRST_GRADIENT_STEPS if self.is_untrained else 0
         self.owed += batch.steps / STEPS_PER_GRADIENT_STEP
-        totals = batch.totals(batch.columns["rewards"] + batch.columns["group_rewards"])  # a recording has no mates'
-        for agent, total, first, last in zip(agents, totals.tolist(), batch.info.first, batch.info.last):
-            self.open_returns[agent] = total + (0.0 if first else self.open_returns.get(agent, 0.0))
-            if last:
-                self.own_returns.append(self.open_returns.pop(agent))
+        for _, episode in self.episode_tracker.add(batch, experience):
+            if episode:
+                self.own_returns.append(episode.reward + episode.group_reward)  # a recording has no mates' rewards
 
     def weights(self) -> Tensor:
         """By sequence. Until enough episodes have ended, a new policy counts as worse and a loaded one as better."""
@@ -75,7 +76,7 @@ class RewardedCloning(Cloning):
     def minibatches(self, share: float) -> Iterator[Tensor]:
         count = int(self.owed)
         if self.settings.num_epoch or self.settings.samples_per_update:
-            count = sum(1 for _ in super().minibatches(share))
+            count = math.ceil(self.epochs(share) * self.batches_per_epoch)
         weights = self.weights()
         for _ in range(count):
             drawn = torch.multinomial(weights, self.sequences_per_batch, replacement=True)
