@@ -42,7 +42,8 @@ def assert_same(module, fast, plain, batches, replayed=2):
 
 
 @pytest.mark.parametrize("reads_cells", [False, True])
-def test_long_sequences_are_remembered_as_by_a_cell_that_steps(reads_cells):
+@pytest.mark.parametrize("steps", [1, 5, LEAST_FUSED_STEPS])
+def test_sequences_are_remembered_as_by_a_cell_that_steps(steps, reads_cells):
     first, memory, cell = nn.Linear(2, 3), Memory(3, 8), nn.LSTMCell(3, 4)
     for name, weight in memory.named_parameters():
         setattr(cell, name, weight)
@@ -58,8 +59,13 @@ def test_long_sequences_are_remembered_as_by_a_cell_that_steps(reads_cells):
         memories = torch.stack([torch.cat(state, 1) for state in states[1:]], 1).flatten(0, 1)
         return memories if reads_cells else memories[:, :4]
 
-    batches = [(torch.randn(3, LEAST_FUSED_STEPS, 2), torch.randn(3, 8)) for _ in range(3)]
+    batches = [(torch.randn(3, steps, 2), torch.randn(3, 8)) for _ in range(3)]
     assert_same(nn.ModuleList([first, memory]), fast, plain, batches)
+
+
+def test_gradients_reach_the_starting_memory():
+    inputs = [torch.randn(*shape, dtype=torch.float64, requires_grad=True) for shape in ((6, 3), (2, 8))]
+    assert torch.autograd.gradcheck(Memory(3, 8).double(), inputs)
 
 
 @pytest.mark.parametrize(("kind", "as_bytes"), [("grid", False), ("board", True)])

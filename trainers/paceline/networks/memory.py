@@ -4,13 +4,14 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from paceline.acceleration import device
 from paceline.networks.graph import Graph
 from paceline.settings import NetworkSettings
 
-LEAST_FUSED_STEPS = 32  # on fewer, the fused kernel's set-up costs what it saves
+LEAST_FUSED_STEPS = 48  # on fewer, the fused kernel's set-up costs what it saves
 
 
 def _gains_from_fusing(sequences: Tensor) -> bool:
@@ -26,6 +27,60 @@ def _gate_weights(inputs: int, units: int) -> nn.Parameter:
 def _onnx_order(gates: Tensor) -> Tensor:
     entry, forget, candidate, output = gates.chunk(4)
     return torch.cat([entry, output, forget, candidate]).unsqueeze(0)
+
+
+def _activated(gates: Tensor) -> tuple[Tensor, ...]:
+    entry, forget, candidate, output = gates.chunk(4, 1)
+    return entry.sigmoid(), forget.sigmoid(), candidate.tanh(), output.sigmoid()
+
+
+class _Recurrence(torch.autograd.Function):
+    """The hidden state and cell after each row, from the inputs' share of the gates. Rows come step by step.
+
+    Autograd's way back takes thirty small operations for each step. This one takes seven, and does the rest for all
+    steps at once.
+    """
+
+    @staticmethod
+    def forward(context: Any, driven: Tensor, weight: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+        recurrent = weight.T
+        gates, hiddens, cells = [], [hidden], [cell]
+        for step in driven.split(len(cell)):
+            gates.append(torch.addmm(step, hiddens[-1], recurrent))
+            entry, forget, candidate, output = _activated(gates[-1])
+            cells.append(forget * cells[-1] + entry * candidate)
+            hiddens.append(output * cells[-1].tanh())
+        context.save_for_backward(weight, *map(torch.cat, (gates, hiddens[:-1], cells[:-1], cells[1:])))
+        context.sequences = len(cell)
+        context.set_materialize_grads(False)
+        return torch.cat(hiddens[1:]), torch.cat(cells[1:])
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, *gradients: Tensor | None) -> tuple[Tensor, ...]:
+        weight, gates, hiddens_before, cells_before, cells = context.saved_tensors
+        entry, forget, candidate, output = _activated(gates)
+        squashed = cells.tanh()
+        slopes = [  # of the cell by the first three gates, and of the hidden state by the last
+            candidate * entry * (1 - entry),
+            cells_before * forget * (1 - forget),
+            entry * (1 - candidate * candidate),
+            squashed * output * (1 - output),
+        ]
+        columns = torch.cat(slopes, 1), output * (1 - squashed * squashed), forget
+        gate_slopes, cell_slopes, kept = (each.split(context.sequences) for each in columns)
+        to_hiddens, to_cells = (None if each is None else each.split(context.sequences) for each in gradients)
+        to_hidden = to_cell = torch.zeros_like(kept[0])
+        to_gates = []
+        for step in reversed(range(len(kept))):
+            to_hidden = to_hidden + to_hiddens[step] if to_hiddens else to_hidden
+            to_cell = to_cell + to_cells[step] if to_cells else to_cell
+            to_cell = to_cell + to_hidden * cell_slopes[step]
+            to_gates.append(torch.cat([to_cell, to_cell, to_cell, to_hidden], 1) * gate_slopes[step])
+            to_hidden = to_gates[-1] @ weight
+            to_cell = to_cell * kept[step]
+        to_driven = torch.cat(to_gates[::-1])
+        return to_driven, to_driven.T @ hiddens_before, to_hidden, to_cell
 
 
 class Memory(nn.Module):
@@ -54,19 +109,13 @@ class Memory(nn.Module):
         return functional.linear(sequences, self.weight_ih, self.bias_ih + self.bias_hh)
 
     def _unrolled(self, sequences: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-        recurrent = self.weight_hh.T
-        hiddens = []
-        cells = []
-        for step in self._driven(sequences).unbind(1):
-            entry, forget, candidate, output = torch.addmm(step, hidden, recurrent).chunk(4, 1)
-            cell = forget.sigmoid() * cell + entry.sigmoid() * candidate.tanh()
-            hidden = output.sigmoid() * cell.tanh()
-            hiddens.append(hidden)
-            cells.append(cell)
-        return torch.stack(hiddens, 1), torch.stack(cells, 1)
+        driven = self._driven(sequences.transpose(0, 1).flatten(0, 1))
+        states = _Recurrence.apply(driven, self.weight_hh, hidden, cell)  # type: ignore[no-untyped-call]
+        hiddens, cells = (each.view(-1, len(cell), self.units).transpose(0, 1) for each in states)
+        return hiddens, cells
 
     def _fused(self, sequences: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-        """The same in one oneDNN kernel each way, in place of some forty small operations for each step."""
+        """The same in one oneDNN kernel each way, in place of some twenty small operations for each step."""
         weights: list[Tensor] = [self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh]
         options: dict[str, Any] = {
             "num_layers": 1,

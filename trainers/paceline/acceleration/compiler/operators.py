@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import torch
 
-from paceline.acceleration.compiler.graph import Operand, Operation, Shape, TracedGraph, Value
+from paceline.acceleration.compiler.graph import Operand, Shape, TracedGraph, Value
 
 Rule = Callable[..., Any]  # gives a value, several, or None to decline
 RULES: dict[str, Rule] = {}
@@ -45,6 +45,7 @@ for _name, _operator in _COMPARISONS.items():
 
 rule("mul")(lambda graph, shape, a, b: graph.cast(a) * b)
 rule("div.Tensor div.Scalar")(lambda graph, shape, a, b: graph.cast(a) / b)
+rule("add")(lambda graph, shape, a, b, alpha=1: a + graph.cast(b) * alpha)
 rule("sub")(lambda graph, shape, a, b, alpha=1: a - graph.cast(b) * alpha)
 rule("rsub")(lambda graph, shape, a, b, alpha=1: b - graph.cast(a) * alpha)
 rule("silu")(lambda graph, shape, x: x * graph.add("Sigmoid", [x]))
@@ -75,34 +76,6 @@ def transpose(graph: TracedGraph, shape: Shape, x: Value, first: int = 0, second
     order = list(range(len(shape)))
     order[first], order[second] = order[second], order[first]
     return graph.permute(x, order)
-
-
-@rule("add")
-def add(graph: TracedGraph, shape: Shape, a: Value, b: Operand, alpha: float = 1) -> Value:
-    b = graph.cast(b) * alpha
-    first = a.made_by("Gemm")
-    second = b.made_by("Gemm")
-    if first and second and a.shape == b.shape and all(_is_thin_weight_gradient(node) for node in (first, second)):
-        joined = [_join_rows(*pair) for pair in zip(first.inputs, second.inputs)]
-        return graph.add("Gemm", joined, shape, **first.attributes)
-    return a + b
-
-
-def _is_thin_weight_gradient(node: Operation) -> bool:
-    """A recurrent layer gives one per time step. Their sum is a single product over all the steps' rows."""
-    if len(node.inputs) != 2 or node.attributes != {"transA": 1, "transB": 0}:
-        return False
-    newest = _row_blocks(node.inputs[0])[-1]
-    return newest.shape[0] < min(node.outputs[0].shape)
-
-
-def _row_blocks(x: Value) -> list[Value]:
-    node = x.made_by("Concat")
-    return node.inputs if node and node.attributes["axis"] == 0 else [x]
-
-
-def _join_rows(a: Value, b: Value) -> Value:
-    return a.graph.add("Concat", _row_blocks(a) + _row_blocks(b), (a.shape[0] + b.shape[0], a.shape[1]), axis=0)
 
 
 @rule("pow.Tensor_Scalar")
