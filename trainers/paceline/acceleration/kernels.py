@@ -17,6 +17,7 @@ BFLOAT16_MULTIPLY_ADDS = 2**26
 BFLOAT16_WIDTH = 128
 # Below this, oneDNN's set-up costs what it saves.
 ONEDNN_MULTIPLY_ADDS = 2**21
+HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 @contextmanager
@@ -76,7 +77,8 @@ class Kernels(TorchFunctionMode):
         skip = math.prod(stride) if isinstance(stride, tuple) else stride**2
         is_large = input.numel() // input.shape[1] // skip * weight.numel() >= BFLOAT16_MULTIPLY_ADDS
         is_rounded = input.dtype == torch.bfloat16 or (self._tuning.bfloat16 and is_large)
-        if is_rounded or skip == 1:  # a strided one in floats gains less than the change of layout costs
+        # For a strided one in floats, the change of layout pays only on the way back, and only with AVX-512.
+        if is_rounded or skip == 1 or (HAS_AVX512 and torch.is_grad_enabled()):
             input = input.contiguous(memory_format=torch.channels_last)
         if is_rounded:
             input, weight, bias = self._rounded(input, weight, bias)
