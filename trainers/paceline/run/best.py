@@ -30,7 +30,11 @@ from paceline_envs.specs import BehaviorSpec
 logger = logging.getLogger(__name__)
 
 LEAST_EPISODES = 25  # in a window
-WINDOWS, LONGEST_WINDOW = 100, 20_000  # a window lasts this part of the run, or this many steps if that is less
+
+
+def window_steps(max_steps: int) -> int:
+    """A hundredth of the run. A short run has fewer windows, since each one copies and exports the model."""
+    return min(max(max_steps // 100, min(max_steps // 25, 4_000)), 20_000)
 
 
 class BestCandidate(NamedTuple):
@@ -56,7 +60,7 @@ class BestModel:
         self.objective = learner.settings.objective or ObjectiveSettings()
         self.limits = learner.settings.limits
         self.summed_limits: set[str] = set()  # on statistics that the game reports in parts
-        self.window_steps = min(learner.settings.max_steps // WINDOWS, LONGEST_WINDOW)
+        self.window_steps = window_steps(learner.settings.max_steps)
         self.window = WindowScore(curriculum.lessons_passed)
         self.window_began = learner.step
         self.previous: WindowScore | None = None
