@@ -1,9 +1,11 @@
 """Fixed opponents in training, and checks against random play and the early self."""
 
+import itertools
 import re
 import subprocess
 import sys
 from collections import defaultdict
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -92,6 +94,23 @@ def test_checks_leave_training_as_it_is_and_the_early_self_lasts_until_the_game_
     assert {early for *_, early in checks(5000, *RIVALS, resume=True)} == {first[0]}
     wider = [crowd | {"size": 3} for crowd in RIVALS]
     assert min(early for *_, early in checks(7000, *wider, resume=True)) > 5000
+
+
+def test_without_a_seed_a_check_that_took_long_puts_off_the_next(desk, frequent_checks, monkeypatch):
+    minutes = itertools.count()
+    monkeypatch.setattr(strength, "time", SimpleNamespace(monotonic=lambda: 60 * next(minutes)))
+    begun, begin = [], strength.StrengthChecks._begin
+
+    def slowly(checks, name, record, parameters):
+        nonlocal minutes
+        begin(checks, name, record, parameters)
+        begun.append(record.checked_at)
+        record.playing.result()
+        minutes = itertools.count(next(minutes) + 1000)
+
+    monkeypatch.setattr(strength.StrengthChecks, "_begin", slowly)
+    desk.train(block(max_steps=4500, self_play={}), *RIVALS, env={"seed": -1})
+    assert len(begun) == 2 and begun[0] < 2000 and begun[1] > 4500
 
 
 def test_in_the_editor_checks_are_played_in_the_game_itself(desk, frequent_checks):

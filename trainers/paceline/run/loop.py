@@ -92,7 +92,7 @@ class TrainingRun:
         self.policy_versions = itertools.count()
         self.fixed_opponents = FixedOpponents(self.self_play, self.policy_versions)
         submit = fleet.evaluate if fleet.by_hand else self.evaluator.submit
-        self.strength = StrengthChecks(self.self_play, self.learners, self.evaluator.options, submit)
+        self.strength = StrengthChecks(self.self_play, self.learners, self.evaluator.options, submit, fleet.repeatable)
         self.saver.strength_of = self.strength.state_of
         self.resets = 0
         self.requests = 0

@@ -5,6 +5,7 @@ the user starts has no second copy: there training pauses for them. They are nev
 """
 
 import logging
+import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
@@ -30,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 LEAST_GAP = 5000  # steps between checks
 GROWTH = 0.25  # or this share of the steps so far, so that a long run has few checks
-COST = 0.1  # the most decisions that checks take, as a share of training's
+COST = 0.1  # the most decisions that checks take, as a share of training's; without a seed, also the most time
 FEWEST_GAMES, MOST_GAMES = 20, 200  # against each opponent
 LONGEST_GAME = 20  # times the usual length; then it is a draw
 
@@ -47,6 +48,8 @@ class StrengthRecord:
     agents: int = 1  # of one team in one game
     playing: Future[EvaluationResult | None] | None = None
     rating: float = 0.0  # when the check that is being played began
+    began_at: float = 0.0
+    rests_until: float = 0.0
 
 
 class StrengthChecks:
@@ -56,7 +59,9 @@ class StrengthChecks:
         learners: Mapping[str, Learner],
         options: EnvOptions,
         submit: Callable[[EvaluationJob], Future[EvaluationResult | None]],
+        repeatable: bool,
     ) -> None:
+        self.repeatable = repeatable
         self.self_play = self_play
         self.learners = learners
         self.options = options
@@ -96,7 +101,8 @@ class StrengthChecks:
             is_due = self._is_due(name, record)
             if record.playing and (record.playing.done() or (is_due and wait)):
                 self._report(name, record)
-            if is_due and self.enabled and not record.playing:
+            has_rested = self.repeatable or time.monotonic() >= record.rests_until
+            if is_due and has_rested and self.enabled and not record.playing:
                 self._begin(name, record, parameters())
 
     def finish(self, parameters: dict[str, Sampler]) -> None:
@@ -151,6 +157,7 @@ class StrengthChecks:
         )
         record.checked_at = step
         record.rating = self.self_play.pools[name].rating.value
+        record.began_at = time.monotonic()
         record.playing = self.submit(job)
 
     def _report(self, name: str, record: StrengthRecord) -> None:
@@ -166,6 +173,8 @@ class StrengthChecks:
             return
         if result is None or not result.second_results:
             return
+        # Starting a second copy of the game can cost more than the games do.
+        record.rests_until = record.began_at + (time.monotonic() - record.began_at) / COST
         statistics = self.learners[name].statistics
         statistics.add(name, tags.AGAINST_RANDOM, fmean(result.results))
         statistics.add(name, tags.AGAINST_EARLY_SELF, fmean(result.second_results))
