@@ -29,11 +29,11 @@ OWN_MODELS = 250
 
 def train(program: str, name: str, block: dict[str, Any], last_step: int, port: int, folder: Path) -> float:
     """Returns when the command was given. Nothing is scored meanwhile, which would disturb the clock."""
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     config = {"behaviors": {BEHAVIOR: block | {"keep_checkpoints": 1000}}}
     (folder / "config.yaml").write_text(yaml.safe_dump(config), encoding="utf-8")
     command = [program, str(folder / "config.yaml"), f"--results-dir={folder}", f"--env={write_build(folder)}"]
-    command += [f"--base-port={port}", "--env-args", "--scene", name, "--images", "float"]
+    command += ["--force", f"--base-port={port}", "--env-args", "--scene", name, "--images", "float"]
     started = time.time()
     with (folder / "trainer.log").open("wb") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
         while process.poll() is None:
@@ -55,22 +55,32 @@ def arrival_in(folder: Path, name: str, mark: float, started: float) -> dict[str
     return {"steps": arrival.step, "seconds": round(models[arrival.step].stat().st_mtime - started)}
 
 
-def race(name: str, options: argparse.Namespace, folder: Path) -> dict[str, Any]:
-    steps = GAMES[name].training_steps
-    block = plain_block(name) | {"checkpoint_interval": steps // UPSTREAM_MODELS}
-    started = train(options.upstream, name, block, steps, options.base_port, folder / "upstream")
-    whole_run = round(time.time() - started)
-    models = exported_models(folder / "upstream")
-    mark = score(name, models[max(models)])
-    theirs = arrival_in(folder / "upstream", name, mark, started) or {"steps": steps, "seconds": whole_run}
+def upstream_result(name: str, options: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    """Its run takes long, so one that was kept is used again."""
+    kept = folder / "result.json"
+    if not kept.exists():
+        steps = GAMES[name].training_steps
+        block = plain_block(name) | {"checkpoint_interval": steps // UPSTREAM_MODELS}
+        started = train(options.upstream, name, block, steps, options.base_port, folder)
+        whole_run = round(time.time() - started)
+        models = exported_models(folder)
+        mark = score(name, models[max(models)])
+        arrival = arrival_in(folder, name, mark, started) or {"steps": steps, "seconds": whole_run}
+        result = {"game": name, "mark": round(mark, 2), "upstream": arrival, "its_whole_run": whole_run}
+        kept.write_text(json.dumps(result), encoding="utf-8")
+    return dict(json.loads(kept.read_text(encoding="utf-8")))
 
-    ours = []
+
+def race(name: str, options: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    result = upstream_result(name, options, folder / "upstream")
+    steps = GAMES[name].training_steps
     block = init_block(name) | {"checkpoint_interval": steps // OWN_MODELS}
-    for repeat in range(options.repeats):
-        run = folder / f"paceline-{repeat}"
+    ours = []
+    for _ in range(options.repeats):
+        run = Path(tempfile.mkdtemp(prefix="paceline-", dir=folder))
         started = train(options.paceline, name, block, round(options.share * steps), options.base_port, run)
-        ours.append(arrival_in(run, name, mark, started))
-    return {"game": name, "mark": round(mark, 2), "upstream": theirs, "its_whole_run": whole_run, "paceline": ours}
+        ours.append(arrival_in(run, name, result["mark"], started))
+    return result | {"paceline": ours}
 
 
 def main() -> None:
@@ -81,7 +91,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="runs of Paceline")
     parser.add_argument("--share", type=float, default=0.2, help="of the game's steps, after which Paceline is stopped")
     parser.add_argument("--base-port", type=int, default=15005)
-    parser.add_argument("--keep", type=Path, help="keep the runs in this new folder")
+    parser.add_argument("--keep", type=Path, help="keep the runs in this folder, and use ML-Agents' again")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.games:
