@@ -81,7 +81,7 @@ class PPO(Algorithm):
         self.average = AverageActor(self.actor) if hyperparameters.magnet else None
         least_deviation = LEAST_VALUE_DEVIATION if self.magnet.is_on else 1.0
         self.popart = PopArt(len(self.signals), hyperparameters.normalize_values, least_deviation).to(self.device)
-        self.adaptive_rate = AdaptiveLearningRate(hyperparameters.target_kl)
+        self.adaptive_rate = AdaptiveLearningRate(hyperparameters.target_kl, has_images(spec.sensors))
         floors = floor_schedules(hyperparameters, reuse.steps_per_update, settings.max_steps)
         self.entropy_floor = EntropyFloor(floors, self.device)
         work = backend.step_work(spec, settings)

@@ -9,6 +9,9 @@ from collections.abc import Mapping
 
 LEAST_FACTOR = 0.25
 GREATEST_FACTOR = 20.0
+# Until an image encoder has learned to see, the policy hardly moves. A rate that went on rising would push all its
+# units below zero, and leave the agent blind for good.
+GREATEST_IMAGE_FACTOR = 3.0
 QUIET = 0.5  # steps shrink below this share of the usual variance
 # A policy that hardly varies shows little divergence, however far its weights move. Chasing the full target would
 # then raise the rate until the last of its entropy is gone. So below this share of its entropy, the target shrinks.
@@ -22,7 +25,8 @@ GREATEST_SURPRISE = 10
 class AdaptiveLearningRate:
     """Without a `target_kl` it gives the scheduled rate."""
 
-    def __init__(self, target_kl: float | None) -> None:
+    def __init__(self, target_kl: float | None, has_images: bool = False) -> None:
+        self.greatest_factor = GREATEST_IMAGE_FACTOR if has_images else GREATEST_FACTOR
         self.target_kl = self.wanted_kl = target_kl or 0.0
         self.factor = 1.0
         self.usual_variance = 0.0
@@ -56,12 +60,12 @@ class AdaptiveLearningRate:
             # The divergence grows with the square of a step.
             wanted = self.wanted_kl * min(1.0, max(0.0, randomness) / SURE) ** 2
             change = min(max(math.sqrt(wanted / max(kl, 1e-9)), 0.5), 2.0)
-            self.factor = min(max(self.factor * change, LEAST_FACTOR), GREATEST_FACTOR)
+            self.factor = min(max(self.factor * change, LEAST_FACTOR), self.greatest_factor)
 
     def state_dict(self) -> dict[str, float]:
         return {"factor": self.factor, "usual_variance": self.usual_variance, "updates": self.updates}
 
     def load_state_dict(self, state: Mapping[str, float]) -> None:
-        self.factor = state["factor"]
+        self.factor = min(state["factor"], self.greatest_factor)
         self.usual_variance = state.get("usual_variance", 0.0)
         self.updates = state.get("updates", 0.0)
