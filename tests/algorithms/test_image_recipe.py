@@ -10,7 +10,9 @@ from paceline.algorithms.parts.entropy_floor import entropy_shortfall
 from paceline.algorithms.ppo import PPOBatch, PPOSteps
 from paceline.data.minibatches import Sequences
 from paceline.networks.distributions import ActionDistribution, Gaussian
+from paceline.settings.reader import read_settings
 from paceline_envs.specs import ActionSpec, BehaviorSpec, SensorSpec
+from support.cue_game import block
 from support.trajectories import build
 
 IMAGE, VECTOR = SensorSpec("image", (1, 20, 20), "image"), SensorSpec("vector", (1,))
@@ -86,3 +88,43 @@ def test_the_floor_fades(sensor, max_steps, step, share):
 def test_target_kl_brings_a_floor_that_lasts_the_run(step, share):
     held, free = (with_recipe(VECTOR, image_entropy_floor=0, target_kl=target) for target in (0.01, None))
     assert loss_when_certain(held, step) - loss_when_certain(free, step) == approx(0.15 * share * math.log(2), abs=1e-5)
+
+
+@pytest.mark.parametrize(("sensor", "factor"), [(IMAGE, 3), (VECTOR, 20)])
+def test_with_images_a_policy_that_hardly_moves_raises_the_rate_less(sensor, factor):
+    adaptive_rate = with_recipe(sensor).adaptive_rate
+    for _ in range(10):
+        adaptive_rate.observe(1e-6)
+    assert adaptive_rate.rate(0.001, 0.001, 1.0) == approx(0.001 * factor)
+    adaptive_rate.load_state_dict({"factor": 20.0})
+    assert adaptive_rate.factor == factor
+
+
+@pytest.mark.parametrize(
+    ("written", "used"),
+    [
+        ({}, (64, 2048, True)),
+        ({"hyperparameters": {"batch_size": 4096}}, (4096, 10240, True)),
+        ({"network_settings": {"memory": {"sequence_length": 128}}}, (1024, 2048, True)),
+        ({"hyperparameters": {"critic_layer_norm": True}}, (64, 2048, False)),
+    ],
+)
+def test_its_values_give_way_to_a_written_key_that_they_rule_out(written, used):
+    config = {"behaviors": {"A": {"recipe": ["efficient", "camera"], **written}}}
+    own = read_settings(config).behaviors["A"].hyperparameters
+    assert (own.batch_size, own.buffer_size, own.shared_critic) == used
+
+
+def test_a_run_keeps_a_critic_of_its_own_when_it_resumes_with_the_recipe(desk):
+    desk.train(block(max_steps=600, recipe="efficient"))
+    before = desk.saved()["algorithm"]["critic"]
+    said = desk.train(block(max_steps=1200, recipe=["efficient", "camera"]), resume=True)
+    after = desk.saved()
+    assert "shared_critic: false" in said and after["settings"]["hyperparameters"]["critic_layer_norm"]
+    assert after["step"] > 1200 and after["algorithm"]["critic"].keys() == before.keys()
+
+
+def test_a_run_keeps_its_values_when_it_resumes_without_the_recipe(desk):
+    desk.train(block(max_steps=600, recipe=["efficient", "camera"]))
+    said = desk.train(block(max_steps=1200, recipe="efficient"), resume=True)
+    assert desk.saved()["step"] > 1200 and "the critic" not in said.partition("afresh")[2]

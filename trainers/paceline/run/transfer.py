@@ -65,7 +65,7 @@ class Transfer:
             hyperparameters=self._with_saved_values(settings, pinned),
             pinned=pinned,
         )
-        shared = getattr(settings.hyperparameters, "shared_critic", False)
+        shared = getattr(self.settings.hyperparameters, "shared_critic", False)
         same_critics = heads == saved.heads and shared == saved.hyperparameter("shared_critic")
         self.same_actor = self.plan.is_identity
         self.whole = self.same_actor and self.same_algorithm and same_critics
@@ -85,12 +85,24 @@ class Transfer:
             return []
         return [key for key in self.saved.pinned if key not in settings.written]
 
+    def _keeps_kind_of_critic(self, settings: BehaviorSettings) -> bool:
+        """A recipe's `shared_critic` does not cost a run the critic that it has trained."""
+        is_from_recipe = (
+            getattr(settings.hyperparameters, "shared_critic", False) and "shared_critic" not in settings.written
+        )
+        is_same_run = self.resumed or self.saved.settings.get("recipe") == settings.recipe
+        return is_from_recipe and is_same_run and self.same_algorithm and not self.saved.is_actor_alone
+
     def _with_saved_values(self, settings: BehaviorSettings, pinned: Sequence[str]) -> Any:
         saved = self.saved
         hyperparameters = settings.hyperparameters
         kept = {key: (saved.hyperparameter(key), "The run was trained with that") for key in pinned}
         before = algorithm_class(settings) if self.same_algorithm else ALGORITHMS.get(saved.trainer_type, Algorithm)
-        if not saved.is_actor_alone and not getattr(hyperparameters, "shared_critic", False):
+        shared = getattr(hyperparameters, "shared_critic", False)
+        if self._keeps_kind_of_critic(settings):
+            shared = bool(saved.hyperparameter("shared_critic"))
+            kept["shared_critic"] = shared, "The run was trained with that"
+        if not saved.is_actor_alone and not shared:
             for key in algorithm_class(settings).fixed_keys:
                 if key in before.fixed_keys:
                     value = saved.hyperparameter(key) and not saved.hyperparameter("shared_critic")

@@ -1,7 +1,8 @@
 """Fills the attrs classes from Blocks. A faulty key is noted and takes its default, so that reading goes on."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, Literal, get_args, get_origin
 
 import attrs
@@ -261,6 +262,9 @@ class BlockReader:
             layers = block.inner("network_settings")
             block["network_settings"] = layers.only(layers.keys() - {"num_layers"})
             recipe_layers -= {"num_layers"}
+        if yielding := set(_in_the_way(block)) - chosen if recipes else None:
+            merged = block.inner("hyperparameters")
+            block["hyperparameters"] = merged.only(merged.keys() - yielding)
         if isinstance(block.get("hyperparameters"), Block | None):
             # The defaults may have been written for another algorithm.
             wanted = keys_of(kind).keys() | written.inner("hyperparameters").keys()
@@ -304,6 +308,22 @@ class BlockReader:
             return class_name(value)
         name = values.to_word(value)
         return name if name in HYPERPARAMETERS else values.to_choice(value, [*HYPERPARAMETERS, *plugin_names()])
+
+
+def _in_the_way(block: Block) -> Iterator[str]:
+    """Hyperparameters that rule out another key's value. A recipe's then give way to the default."""
+    own = block.inner("hyperparameters")
+    memory = block.inner("network_settings").inner("memory")
+    with suppress(KeyError, ValueError):  # a bad value is reported where it is read
+        if values.to_int(own["batch_size"]) > values.to_int(own["buffer_size"]):
+            yield "buffer_size"
+    with suppress(KeyError, ValueError):
+        if values.to_int(memory["sequence_length"]) > values.to_int(own["batch_size"]):
+            yield "batch_size"
+    for key in "critic_layer_norm", "normalize_critic_inputs":
+        with suppress(KeyError, ValueError):
+            if values.to_bool(own[key]) and "shared_critic" in own:
+                yield "shared_critic"
 
 
 def _is_built_in(trainer_type: Any) -> bool:

@@ -29,6 +29,8 @@ _SAC_CONTINUOUS = {"learning_rate_factor": 3, "entropy_learning_rate": 0.003}
 # These trade precision for a wider search. With one or two actions there is little to search, and they end lower.
 _SAC_LOCOMOTION = {"q_targets": True, "policy_delay": 2, "favor_recent_steps": True, "entropy_target_factor": 0.5}
 _CAMERA = {"target_kl": 0.05, "spread_image_epochs": True, "image_entropy_floor": 0.5}
+# An encoder needs many gradient steps to learn to see, and learns it from the values before the policy has a signal.
+_CAMERA_PPO = {"batch_size": 64, "buffer_size": 2048}
 # Small, frequent updates at a high rate. This one also sets ML-Agents' keys, whose defaults suit continuous actions.
 _DISCRETE = {
     "batch_size": 128,
@@ -99,7 +101,10 @@ RECIPES: dict[str, dict[str, dict[str, Any]]] = {
         "poca": {"hyperparameters": _TACTICS, "network_settings": _TACTICS_NETWORK},
     },
     "board": {"ppo": _BOARD, "poca": _BOARD},
-    "camera": {"ppo": {"hyperparameters": _CAMERA}, "poca": {"hyperparameters": _CAMERA}},
+    "camera": {
+        "ppo": {"hyperparameters": _CAMERA | _CAMERA_PPO | _SHARED_CRITIC},
+        "poca": {"hyperparameters": _CAMERA},
+    },
 }
 
 
