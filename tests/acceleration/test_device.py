@@ -1,6 +1,7 @@
 import logging
 import sys
 
+import attrs
 import pytest
 import torch
 
@@ -43,6 +44,22 @@ def test_an_absent_device_is_an_error_with_a_fix(gpus, name):
 def test_an_unknown_device_is_an_error(name):
     with pytest.raises(PacelineError, match="is not a device"):
         find_device(name)
+
+
+@pytest.mark.parametrize(
+    ("maker", "settings", "bfloat16", "is_recorded"),
+    [
+        ("GenuineIntel", LARGE, False, False),
+        ("GenuineIntel", LARGE, True, True),
+        ("GenuineIntel", SMALL, False, True),
+        ("GenuineIntel", attrs.evolve(LARGE, trainer_type="poca"), False, True),
+        ("AuthenticAMD", LARGE, False, True),
+    ],
+)
+def test_a_huge_dense_step_is_left_to_torch_where_that_is_faster(monkeypatch, maker, settings, bfloat16, is_recorded):
+    monkeypatch.setattr(device, "_cpu_description", lambda: maker)
+    monkeypatch.setattr(device, "bfloat16_is_faster", lambda: bfloat16)
+    assert Backend.choose(TorchSettings(device="cpu"), SPEC, settings, 1).capture == is_recorded
 
 
 def test_gpus_are_chosen_by_number(gpus):

@@ -36,10 +36,12 @@ class Backend(hardware.Tuning):
         on_cpu = device.type == "cpu"
         threads = hardware.choose_threads(work, available_cores(), workers) if on_cpu else 1
         may_borrow = on_cpu and threads == 1 and not torch_settings.threads
+        bfloat16 = on_cpu and torch_settings.reduced_precision and hardware.bfloat16_is_faster()
+        stays_plain = on_cpu and not bfloat16 and hardware.plain_torch_is_fastest(spec, settings)
         backend = cls(
             device,
-            capture=torch_settings.capture,
-            bfloat16=on_cpu and torch_settings.reduced_precision and hardware.bfloat16_is_faster(),
+            capture=torch_settings.capture and not stays_plain,
+            bfloat16=bfloat16,
             normalized=settings.network_settings.normalize,
             onednn=on_cpu and hardware.onednn_is_fastest(),
             has_own_modules=bool(settings.network_settings.encoders or settings.network_settings.backbone),

@@ -24,6 +24,7 @@ ACCELERATORS = ("cuda", "mps", "xpu")
 WORK_PER_THREAD = 250_000_000
 WORK_FOR_A_GPU = 500_000_000
 WORK_THAT_KEEPS_GAMES_WAITING = 2_000_000_000
+WORK_FOR_PLAIN_TORCH = 3_000_000_000
 MOST_THREADS = 16
 # Roughly, multiply-adds per number in an image and per entity.
 IMAGE_WORK = {
@@ -134,7 +135,21 @@ def cpu_has_bfloat16() -> bool:
 def bfloat16_is_faster() -> bool:
     """Intel's cores need AMX for that. Without it they multiply bfloat16 at half the rate of floats."""
     has_amx = getattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
-    return cpu_has_bfloat16() and (has_amx() or "GenuineIntel" not in _cpu_description())
+    return cpu_has_bfloat16() and (has_amx() or not _cpu_is_intel())
+
+
+def plain_torch_is_fastest(spec: BehaviorSpec, settings: BehaviorSettings) -> bool:
+    """In floats, Intel's cores multiply huge matrices faster in torch's MKL than in a recorded step's ONNX Runtime.
+
+    The steps of SAC, POCA, memory and attention gain more, from the work that a recording drops.
+    """
+    has_entities = any(sensor.kind == "entities" for sensor in spec.sensors)
+    is_dense = settings.trainer_type == "ppo" and not settings.network_settings.memory and not has_entities
+    return is_dense and step_work(spec, settings) >= WORK_FOR_PLAIN_TORCH and _cpu_is_intel()
+
+
+def _cpu_is_intel() -> bool:
+    return "GenuineIntel" in _cpu_description()
 
 
 def _cpu_description() -> str:
