@@ -34,6 +34,7 @@ def train(program: str, name: str, block: dict[str, Any], last_step: int, port: 
     (folder / "config.yaml").write_text(yaml.safe_dump(config), encoding="utf-8")
     command = [program, str(folder / "config.yaml"), f"--results-dir={folder}", f"--env={write_build(folder)}"]
     command += ["--force", f"--base-port={port}", "--env-args", "--scene", name, "--images", "float"]
+    command += ["--package", "4.1.0"]  # under earlier ones, the two trainers read such images in different orders
     started = time.time()
     with (folder / "trainer.log").open("wb") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
         while process.poll() is None:

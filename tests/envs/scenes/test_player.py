@@ -1,5 +1,6 @@
 import json
 from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from paceline_envs.errors import EnvStopped
 from paceline_envs.opening import open_env
 from paceline_envs.options import EnvOptions
 from paceline_envs.scenes.player import write_build
+from paceline_envs.scenes.player.stage import Stage
 
 
 def launch(folder, *flags, **options):
@@ -70,3 +72,10 @@ def test_the_player_reports_a_bad_action(tmp_path, scene, field, value, violatio
             getattr(actions, field)[:] = value
             env.send([actions])
     assert violation in json.loads(next(tmp_path.glob("player-*.json")).read_text(encoding="utf-8"))["violation"]
+
+
+@pytest.mark.parametrize(("package", "order"), [("3.0.0", [0, 3, 1, 4, 2, 5]), ("4.1.0", [0, 1, 2, 3, 4, 5])])
+def test_a_grid_of_floats_travels_in_the_packages_order(package, order):
+    stage = SimpleNamespace(options=SimpleNamespace(package=package, images="png"))
+    sent = Stage.data(stage, np.arange(6, dtype=np.float32).reshape(2, 1, 3))
+    assert np.frombuffer(sent[-24:], "<f4").tolist() == order

@@ -55,8 +55,8 @@ class Stage:
         if images and version(self.options.package) < (3,):
             shape = (*shape[1:], shape[0])
             properties = (2, 2, 1)
-        head = wire.packed(1, shape) + wire.integer(2, images in ("png", "mapped"))
-        tail = wire.packed(5, (0, 0, 0, 1, 1, 1, 2, 2, 2)) if images == "mapped" else b""
+        head = wire.packed(1, shape) + wire.integer(2, sensor.as_bytes and images in ("png", "mapped"))
+        tail = wire.packed(5, (0, 0, 0, 1, 1, 1, 2, 2, 2)) if sensor.as_bytes and images == "mapped" else b""
         tail += wire.packed(6, properties) + wire.integer(7, sensor.goal)
         return head, tail + wire.nested(8, sensor.name.encode())
 
@@ -67,8 +67,9 @@ class Stage:
             if self.options.images == "mapped":
                 return wire.nested(3, b"".join(wire.png(plane[..., None].repeat(3, 2)) for plane in values))
             values = values / 255
-            if version(self.options.package) <= (4, 0, 0):  # these write channels last, whatever shape they report
-                values = values.transpose(1, 2, 0)
+        # These packages write channels last, whatever shape they report.
+        if values.ndim == 3 and version(self.options.package) <= (4, 0, 0):
+            values = values.transpose(1, 2, 0)
         return wire.nested(4, wire.nested(1, values.astype("<f4").tobytes()))
 
     def brain(self, key: str) -> bytes:
