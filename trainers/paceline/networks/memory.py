@@ -50,10 +50,11 @@ class _Recurrence(torch.autograd.Function):
             entry, forget, candidate, output = _activated(gates[-1])
             cells.append(forget * cells[-1] + entry * candidate)
             hiddens.append(output * cells[-1].tanh())
-        context.save_for_backward(weight, *map(torch.cat, (gates, hiddens[:-1], cells[:-1], cells[1:])))
+        cells_after = torch.cat(cells[1:])
+        context.save_for_backward(weight, *map(torch.cat, (gates, hiddens[:-1], cells[:-1])), cells_after)
         context.sequences = len(cell)
         context.set_materialize_grads(False)
-        return torch.cat(hiddens[1:]), torch.cat(cells[1:])
+        return torch.cat(hiddens[1:]), cells_after
 
     @staticmethod
     @once_differentiable

@@ -262,7 +262,7 @@ class BlockReader:
             layers = block.inner("network_settings")
             block["network_settings"] = layers.only(layers.keys() - {"num_layers"})
             recipe_layers -= {"num_layers"}
-        if yielding := set(_in_the_way(block)) - chosen if recipes else None:
+        if yielding := set(_in_the_way(block)) - chosen:
             merged = block.inner("hyperparameters")
             block["hyperparameters"] = merged.only(merged.keys() - yielding)
         if isinstance(block.get("hyperparameters"), Block | None):
