@@ -76,6 +76,17 @@ def test_the_whole_loss_by_hand():
     assert statistics["Policy/Clip Fraction"] == 1
 
 
+def test_a_lagged_action_that_had_become_impossible_teaches_nothing_and_spoils_nothing():
+    ppo = build("ppo", spec_with(1, ()))
+    anchor, acted, zero = column(-500), column(-1), column(0)
+    steps = PPOSteps((column(1),), torch.ones(1, 0), zero, anchor, -lag_weights(anchor, acted), zero, zero, None)
+    (loss,), statistics = ppo.loss(PPOBatch(steps, torch.zeros(1, 0), torch.zeros(1, 0), torch.ones(1)))
+    assert statistics["Losses/Policy Loss"] == 0
+    assert all(
+        each.isfinite().all() for each in (*statistics.values(), *torch.autograd.grad(loss, ppo.optimizer.parameters))
+    )
+
+
 @pytest.mark.parametrize("trainer_type", ["ppo", "poca"])
 def test_an_update_needs_more_than_a_buffer_and_skips_the_remainder(trainer_type):
     ppo = build(trainer_type, hyperparameters={"batch_size": 4, "buffer_size": 10, "num_epoch": 3})

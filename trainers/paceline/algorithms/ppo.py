@@ -14,7 +14,7 @@ from paceline.algorithms.parts import losses
 from paceline.algorithms.parts.average import AverageActor
 from paceline.algorithms.parts.entropy_floor import EntropyFloor, floor_schedules, randomness
 from paceline.algorithms.parts.gamma_warmup import warmed_gamma
-from paceline.algorithms.parts.lag import PolicyLag, lag_weights
+from paceline.algorithms.parts.lag import LARGEST_LOG_RATIO, PolicyLag, lag_weights
 from paceline.algorithms.parts.learning_rate import AdaptiveLearningRate
 from paceline.algorithms.parts.magnet import LEAST_VALUE_DEVIATION, Magnet
 from paceline.algorithms.parts.popart import PopArt
@@ -143,7 +143,7 @@ class PPO(Algorithm):
         mask = batch.mask
         features, _ = self.actor.body(steps.observations, memory=batch.memory)
         policy = self.actor.distribution(features, steps.allowed)
-        log_ratios = policy.log_probs(steps.actions) - steps.anchor_log_probs
+        log_ratios = (policy.log_probs(steps.actions) - steps.anchor_log_probs).clamp(max=LARGEST_LOG_RATIO)
         ratios = log_ratios.exp()
         policy_loss = losses.clipped_policy_loss(ratios, steps.advantages, self.epsilon, mask)
         critic_loss, statistics = self.critic_loss(batch, features)

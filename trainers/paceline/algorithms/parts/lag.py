@@ -5,6 +5,8 @@ from torch import Tensor
 from paceline.workers.messages import Pace
 
 LARGEST_WEIGHT = 2.0
+# An older policy's action can be all but impossible now. Its weight is then 0, which an infinite ratio would make NaN.
+LARGEST_LOG_RATIO = 20.0
 # In multiply-adds: the fixed cost of a gradient step, and what a learner gets done while a fast game decides once.
 STEP_OVERHEAD = 12_000_000
 WORK_PER_DECISION = 2_500_000
