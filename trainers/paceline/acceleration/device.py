@@ -144,7 +144,8 @@ def plain_torch_is_fastest(spec: BehaviorSpec, settings: BehaviorSettings) -> bo
     The steps of SAC, POCA, memory and attention gain more, from the work that a recording drops.
     """
     has_entities = any(sensor.kind == "entities" for sensor in spec.sensors)
-    is_dense = settings.trainer_type == "ppo" and not settings.network_settings.memory and not has_entities
+    traits = settings.traits
+    is_dense = not (traits.replays or traits.groups or settings.network_settings.memory or has_entities)
     return is_dense and step_work(spec, settings) >= WORK_FOR_PLAIN_TORCH and _cpu_is_intel()
 
 

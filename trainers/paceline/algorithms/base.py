@@ -24,8 +24,7 @@ from paceline.networks.layers import copy_to_cpu
 from paceline.networks.normalizer import Normalizers
 from paceline.networks.own.modules import share_frozen
 from paceline.rewards.build import build_signals
-from paceline.rewards.novelty import Novelty
-from paceline.rewards.signal import RewardSignal, Transitions
+from paceline.rewards.signal import RewardSignal, ScoresTrajectories, Transitions
 from paceline.settings import BehaviorSettings, NetworkSettings
 from paceline.tensor_trees import Tree
 from paceline.workers.messages import Pace, TrajectoryBatch
@@ -134,10 +133,11 @@ class Algorithm:
                     normalizers.update(steps.observations)
                 for signal in self.signals:
                     signal.observe(steps.observations)
+        progress = Schedule(0.0, 1.0, self.settings.max_steps).at(step)
         for column, signal in enumerate(self.signals):
-            if isinstance(signal, Novelty):  # it also fades with the run, since some games pay only penalties
-                novelty = signal.trajectory_rewards(rows.observations, rows.rewards, experience.trajectories())
-                rewards[:, column] = novelty * Schedule(1.0, 0.0, self.settings.max_steps).at(step)
+            if isinstance(signal, ScoresTrajectories):
+                trajectories = experience.trajectories()
+                rewards[:, column] = signal.trajectory_rewards(rows.observations, rows.rewards, trajectories, progress)
         return experience
 
     def for_rewards(self, rows: Rows) -> Rows:

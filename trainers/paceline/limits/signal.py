@@ -24,6 +24,7 @@ SHORTER_SIGHT = 5
 class LimitSignal:
     ends_with_episode = True
     needs_next_observations = False
+    has_network = False
 
     def __init__(self, name: str, source: LimitSource, column: int, gamma: float) -> None:
         self.name = name

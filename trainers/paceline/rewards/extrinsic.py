@@ -12,6 +12,7 @@ class Extrinsic:
     name = "extrinsic"
     ends_with_episode = True
     needs_next_observations = False
+    has_network = False
 
     def __init__(self, settings: RewardSignalSettings) -> None:
         self.gamma = settings.gamma

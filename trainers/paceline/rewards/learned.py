@@ -27,6 +27,7 @@ class LearnedSignal:
     name: str
     ends_with_episode = False  # otherwise ending an episode would cost the agent all the novelty still to come
     needs_next_observations = False
+    has_network = True
 
     def __init__(
         self, network: Any, settings: CuriositySettings | GAILSettings | RNDSettings, backend: Backend

@@ -63,6 +63,7 @@ class Novelty:
     name = "novelty"
     ends_with_episode = True  # otherwise dying would pay, since everything is new again afterwards
     needs_next_observations = False
+    has_network = False
 
     def __init__(self, settings: NoveltySettings, spec: BehaviorSpec) -> None:
         self.gamma = settings.gamma
@@ -75,9 +76,9 @@ class Novelty:
         self.histories: dict[Hashable, Tensor] = {}
 
     def trajectory_rewards(
-        self, observations: Sequence[Tensor], game_rewards: Tensor, trajectories: Sequence[Trajectory]
+        self, observations: Sequence[Tensor], game_rewards: Tensor, trajectories: Sequence[Trajectory], progress: float
     ) -> Tensor:
-        """One per row."""
+        """They fade as the agent succeeds, and also with the run, since some games pay only penalties."""
         features = features_of([observations[index] for index in self.sensors])
         steps = torch.cat([torch.arange(each.rows.start, each.rows.stop) for each in trajectories])
         self.measure(features[steps], features[steps + 1])
@@ -93,7 +94,7 @@ class Novelty:
             rewards[rows] = is_new(points, count) * rarity(points[-count:])
             self.histories[agent] = seen[-HISTORY - 1 : -1]  # the closing row comes again, as the next one's first
             self.recent.add(agent, game_rewards[rows], first, last)
-        return rewards * self.strength * self.recent.failure_rate
+        return rewards * self.strength * self.recent.failure_rate * (1 - progress)
 
     def measure(self, before: Tensor, after: Tensor) -> None:
         self.steps = min(self.steps, MEMORY_STEPS) + len(after)

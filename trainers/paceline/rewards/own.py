@@ -35,6 +35,7 @@ class Reward(nn.Module):
 
 class OwnSignal:
     needs_next_observations = True
+    has_network = True
 
     def __init__(self, name: str, settings: OwnSignalSettings, spec: BehaviorSpec, backend: Backend) -> None:
         self.name = name

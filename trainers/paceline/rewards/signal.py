@@ -1,7 +1,7 @@
 """What every reward signal offers to an algorithm."""
 
-from collections.abc import Hashable
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor
 
@@ -30,6 +30,7 @@ class RewardSignal(Protocol):
     gamma: float
     ends_with_episode: bool  # False keeps bootstrapping past an episode's end
     needs_next_observations: bool
+    has_network: bool  # that reads observations, and may learn in `update`
 
     def rewards(self, batch: Transitions) -> Tensor:
         """One reward per row, times the signal's strength, without gradient."""
@@ -46,3 +47,13 @@ class RewardSignal(Protocol):
     def state_dict(self) -> dict[str, Any]: ...
 
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+@runtime_checkable
+class ScoresTrajectories(Protocol):
+    """A signal that needs an episode's steps in order. Its `rewards` are then zeros."""
+
+    def trajectory_rewards(
+        self, observations: Sequence[Tensor], game_rewards: Tensor, trajectories: Sequence[Trajectory], progress: float
+    ) -> Tensor:
+        """One per row. `progress` goes from 0 to 1 over the run."""

@@ -16,7 +16,7 @@ class AuxiliaryLearning:
     """Each method does nothing when the config asks for nothing of its kind."""
 
     def __init__(self, signals: Sequence[RewardSignal], cloning: Cloning | None, backend: Backend) -> None:
-        self.signals = [signal for signal in signals if signal.name not in ("extrinsic", "novelty")]
+        self.signals = [signal for signal in signals if signal.has_network]
         self.needs_next = any(signal.needs_next_observations for signal in signals)
         self.cloning = cloning
         self.backend = backend
