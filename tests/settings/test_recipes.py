@@ -29,6 +29,18 @@ def test_recipes_combine_and_a_later_one_wins():
     assert read({"target_kl": 0.02}, recipe=["efficient", "camera"]).hyperparameters.target_kl == 0.02
 
 
+@pytest.mark.parametrize("home", ["default_settings", "behavior"])
+def test_a_block_with_all_its_lines_commented_out_keeps_the_recipe(home):
+    def settings(**emptied):
+        written = {"trainer_type": "ppo", "recipe": ["efficient", "discrete"], **emptied}
+        config = {"behaviors": {"A": written}} if home == "behavior" else {home: written, "behaviors": {"A": {}}}
+        return read_settings(config).behaviors["A"]
+
+    emptied = settings(hyperparameters=None, network_settings=None, reward_signals=None)
+    assert emptied == settings()
+    assert emptied.hyperparameters.sample_reuse == 3 and emptied.network_settings.layer_norm
+
+
 def test_a_wrong_or_idle_recipe_is_named(caplog):
     with pytest.raises(PacelineError, match=r"recipe: .*\[efficient, camera\]"):
         read(recipe="efficient, camera")

@@ -229,10 +229,9 @@ class BlockReader:
             written = retired.upgraded(written)
         if defaults is not None and retired.is_from_earlier_release(defaults):
             defaults = retired.upgraded(defaults)
-        emptied = {key for key in ("hyperparameters", "network_settings", "reward_signals") if written.get(key) is None}
-        block = written.only(written.keys() - emptied)
+        block = _without_emptied(written)
         if defaults is not None:
-            block = block.over(defaults)
+            block = block.over(_without_emptied(defaults))
             if block.get("reward_signals") and not defaults.get("reward_signals"):
                 block = block.over(located({"reward_signals": {"extrinsic": {}}}, Place()))
         elif written.get("hyperparameters") and "trainer_type" not in written and _is_in_file(written):
@@ -308,6 +307,12 @@ class BlockReader:
             return class_name(value)
         name = values.to_word(value)
         return name if name in HYPERPARAMETERS else values.to_choice(value, [*HYPERPARAMETERS, *plugin_names()])
+
+
+def _without_emptied(behavior: Block) -> Block:
+    """A block whose lines are all commented out must not hide those of default_settings or a recipe."""
+    emptied = {key for key in ("hyperparameters", "network_settings", "reward_signals") if behavior.get(key) is None}
+    return behavior.only(behavior.keys() - emptied)
 
 
 def _in_the_way(block: Block) -> Iterator[str]:
