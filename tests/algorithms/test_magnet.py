@@ -1,4 +1,4 @@
-"""The penalties that lead to an equilibrium, the average policy, and leaving out rare choices."""
+"""The penalties that lead to an equilibrium, and leaving out rare choices."""
 
 import math
 
@@ -8,7 +8,6 @@ import pytest
 import torch
 from pytest import approx
 
-from paceline.algorithms.parts.average import AverageActor
 from paceline.algorithms.parts.magnet import Magnet, Stakes, length_factor
 from paceline.export.inspection import inspect_model
 from paceline.export.models import unity_model
@@ -67,19 +66,6 @@ def test_the_stakes_outlast_draws_and_follow_a_change_of_the_rewards():
     assert [stakes.measure(each) for each in (decided, torch.cat([decided, drawn]), drawn)] == approx([3, 3, 3])
     assert Stakes().measure(torch.cat([decided, drawn]) + 7) == approx(3)
     assert [stakes.measure(decided / 100) for _ in range(120)][-1] == approx(0.03, rel=0.1)
-
-
-def test_the_average_is_the_actor_at_first_and_then_lags_it():
-    actor = Actor(spec_with(), NetworkSettings(normalize=True))
-    average = AverageActor(actor)
-    assert average.actor is actor
-    for update in range(1, 7):
-        actor.continuous.mean.bias.data.fill_(update)
-        average.follow()
-    fifth = 4 + 4 / 5
-    assert average.actor.continuous.mean.bias.item() == approx(fifth + (6 - fifth) * 4 / 6)
-    average.restart()
-    assert average.actor is actor
 
 
 def test_the_exported_model_drops_rare_choices_and_keeps_the_odds_of_the_rest():

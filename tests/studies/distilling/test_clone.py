@@ -159,6 +159,7 @@ def test_training_on_holds_the_clone_at_first_even_across_a_resume(desk, tmp_pat
     assert train_until(400, initialize_from="copy") > 0.8
     assert desk.saved()["settings"]["hyperparameters"]["critic_layer_norm"]
     assert train_until(1200, resume=True) > 0.8 and desk.saved()["leash"]
+    assert kind == "sac" or desk.saved()["algorithm"]["average"]["updates"] == 0  # so the held actor is exported
     assert kind == "ppo" or desk.saved()["algorithm"]["entropy"]["logs"].exp().max() < 0.101
     assert train_until(5200, resume=True) < 0.5 and not desk.saved()["leash"]
 

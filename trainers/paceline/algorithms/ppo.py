@@ -11,7 +11,7 @@ from paceline.acceleration.backend import Backend
 from paceline.algorithms.base import Algorithm
 from paceline.algorithms.imitation.self_imitation import SelfImitation
 from paceline.algorithms.parts import losses
-from paceline.algorithms.parts.average import AverageActor
+from paceline.algorithms.parts.average import LONG, SHORT, AverageActor
 from paceline.algorithms.parts.entropy_floor import EntropyFloor, floor_schedules, randomness
 from paceline.algorithms.parts.gamma_warmup import warmed_gamma
 from paceline.algorithms.parts.lag import LARGEST_LOG_RATIO, PolicyLag, lag_weights
@@ -78,7 +78,8 @@ class PPO(Algorithm):
         # What the paper lacks. Each does nothing unless the config turns it on.
         self.reuse = reuse = SampleReuse(hyperparameters)
         self.magnet = Magnet(hyperparameters, spec.actions.continuous, settings.max_steps, self.device)
-        self.average = AverageActor(self.actor) if hyperparameters.magnet else None
+        if hyperparameters.magnet or hyperparameters.export_average:
+            self.average = AverageActor(self.actor, LONG if hyperparameters.magnet else SHORT)
         least_deviation = LEAST_VALUE_DEVIATION if self.magnet.is_on else 1.0
         self.popart = PopArt(len(self.signals), hyperparameters.normalize_values, least_deviation).to(self.device)
         self.adaptive_rate = AdaptiveLearningRate(hyperparameters.target_kl, has_images(spec.sensors))
@@ -257,7 +258,9 @@ class PPO(Algorithm):
         if not self.magnet.is_on:
             is_step = data.is_step.to(self.device)
             return losses.standardized(advantages, is_step, self.hyperparameters.advantage_floor)[:, None]
-        average = self.current_log_probs(data.rows, sequences, self.average.actor) if self.average else anchor
+        average = anchor
+        if self.average and self.hyperparameters.magnet:
+            average = self.current_log_probs(data.rows, sequences, self.average.actor)
         return self.magnet.advantages(advantages, self.limits.combine(data.rewards), anchor, average, data)
 
     @contextmanager

@@ -49,6 +49,7 @@ class OnPolicyHyperparameters:
         0, "Steps over which each `gamma` rises to its value, from looking a fifth as far ahead.", low=0
     )
     normalize_values: bool = setting(False, "Let the critic learn values scaled by their running mean and deviation.")
+    export_average: bool = setting(False, "Export the average of the last few updates' weights, which is steadier.")
     advantage_floor: float = setting(
         0.0, "Advantages are divided by their deviation or by this, whichever is larger. Values then start at 0.", low=0
     )

@@ -20,6 +20,7 @@ _ON_POLICY = {
     "sample_reuse": 3,
     "target_kl": 0.01,
     "max_gradient_norm": 0.5,
+    "export_average": True,
     "normalize_values": True,
 }
 _STEADY_CRITIC = {"critic_layer_norm": True, "normalize_critic_inputs": True}

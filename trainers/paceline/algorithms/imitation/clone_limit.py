@@ -41,3 +41,5 @@ class CloneKLLimit:
         if region and region.has_moved:
             region.enforce((self.reach(step) - self.reach(self.moved_at)) ** 2)
             self.moved_at = step
+            if self.algorithm.average:  # it followed the whole update
+                self.algorithm.average.restart()

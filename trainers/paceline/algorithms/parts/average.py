@@ -1,23 +1,39 @@
-"""A running average of the actor's weights. Opponents circle round an equilibrium, and the average is near it."""
+"""A running average of the actor's weights, which is exported in its place (Polyak and Juditsky 1992).
+
+Each update follows a few hundred steps, so it adds noise to the weights as well as skill. A short average cancels
+much of that noise. Opponents circle round an equilibrium, and a long average is near it.
+"""
 
 import copy
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from paceline.networks.actor import Actor
+from paceline.networks.own.modules import share_frozen
 
-RECENCY = 4  # the average lags the actor by about a fifth of the updates so far, which spans several circles
-MOST_UPDATES = 4000  # a longer run's average follows as fast as at this many
+
+class Span(NamedTuple):
+    """About how many of the latest updates are averaged."""
+
+    share: float  # of the updates so far, since early weights are soon outdated
+    most: int
+
+
+SHORT = Span(1 / 10, 24)
+LONG = Span(1 / 4, 1000)  # several circles
 
 
 class AverageActor:
     """Until the first update it is the actor itself, which loading and calibration may still change."""
 
-    def __init__(self, actor: Actor) -> None:
+    def __init__(self, actor: Actor, span: Span) -> None:
         self.latest = actor
-        self.averaged = copy.deepcopy(actor).requires_grad_(False)
+        self.span = span
+        self.averaged = copy.deepcopy(actor)
+        share_frozen([actor, self.averaged])
+        self.averaged.requires_grad_(False)
         self.updates = 0
 
     @property
@@ -28,9 +44,10 @@ class AverageActor:
     def follow(self) -> None:
         """Call after each update. The normalisers are averaged too, so that they fit the weights."""
         self.updates += 1
-        rate = min(1.0, RECENCY / min(self.updates, MOST_UPDATES))
+        rate = 1 / min(max(self.span.share * self.updates, 1), self.span.most)
         for mean, latest in zip(self.averaged.state_dict().values(), self.latest.state_dict().values()):
-            mean.copy_(mean.lerp(latest, rate) if mean.is_floating_point() else latest)
+            if mean.data_ptr() != latest.data_ptr():
+                mean.copy_(mean.lerp(latest, rate) if mean.is_floating_point() else latest)
 
     def restart(self) -> None:
         self.updates = 0
