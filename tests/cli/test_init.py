@@ -77,6 +77,13 @@ def test_late_opponents_with_awkward_names_and_small_images(tmp_path):
     assert [answer.discrete.tolist() for answer in game.answers] == [[[1, 2]]] * 14
 
 
+@pytest.mark.parametrize(("paid_steps", "is_rare"), [({5}, True), ({5, 2000}, False)])
+def test_a_reward_is_rare_by_the_steps_that_it_takes_even_if_every_long_episode_has_one(paid_steps, is_rare):
+    quiet = one_agent("Bot")
+    game = ScriptedGame([[quiet._replace(rewards=np.ones(1) * (step in paid_steps))] for step in range(3000)])
+    assert survey(game, 3000, 60, seed=0)["Bot"].reward_is_rare == is_rare
+
+
 def test_statistics_are_listed_and_a_plain_success_becomes_the_objective(tmp_path):
     path = tmp_path / "game.yaml"
     assert main(["init", str(path), "--env", "python:support.track_game:Track", "--steps", "200"]) == 0

@@ -33,6 +33,7 @@ IMAGE_WORK = {
     "match3": 5000,
     "resnet": 2000,
     "grid": 400,
+    "pooled": 2500,
     "board": 2000,
     "lines": 1200,
     "fully_connected": 128,

@@ -7,7 +7,7 @@ The checkpoint records such differences as `inherited`.
 from itertools import accumulate
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from paceline.growth.layers import Sources, gathered, graft, graft_linear, grow_memory, grow_stack, widened
 from paceline.growth.own_modules import grow_own_module
@@ -16,7 +16,8 @@ from paceline.growth.sensors import NEW
 from paceline.networks.backbone import Backbone, SensorEncoder
 from paceline.networks.encoders.attention import ENTITY_WIDTH, EntityEncoder
 from paceline.networks.encoders.boards import LineEncoder, SharedLayer
-from paceline.networks.encoders.images import ImageEncoder
+from paceline.networks.encoders.images import Convolution, ImageEncoder
+from paceline.networks.encoders.pooled import PooledEncoder
 from paceline.networks.goals import GoalLayer
 from paceline.networks.layers import Stack, layer_norm
 from paceline.networks.normalizer import Normalizers
@@ -99,6 +100,8 @@ def grow_encoder(
         values = _vector(normalizers, old_normalizers, index, old_size, plan)
         if isinstance(module, ImageEncoder) and isinstance(before, ImageEncoder):
             own[index] = _grow_image_encoder(module, before, index, plan)
+        elif isinstance(module, PooledEncoder) and isinstance(before, PooledEncoder):
+            own[index] = _grow_pooled_encoder(module, before, match.values)
         elif isinstance(module, LineEncoder) and isinstance(before, LineEncoder):
             own[index] = _grow_line_encoder(module, before, match.values)
         elif isinstance(module, OwnModule) and isinstance(before, OwnModule):
@@ -147,14 +150,28 @@ def _grow_image_encoder(encoder: ImageEncoder, old: ImageEncoder, index: int, pl
         return nothing
     channels = torch.tensor(match.values, dtype=torch.int64)
     for stage, before in zip(encoder.stages, old.stages):
-        filters = before.weight[:, channels] * (channels != NEW)[:, None, None]
-        stage.load_state_dict(before.state_dict() | {"weight": filters})
-        channels = torch.arange(len(filters))
+        _grow_convolution(stage, before, channels)
+        channels = torch.arange(len(stage.weight))
     if shape[1:] != old_shape[1:]:
         return nothing
     pixels = encoder.dense.in_features // len(channels)
     flat = torch.where(channels[:, None] == NEW, NEW, channels[:, None] * pixels + torch.arange(pixels))
     return graft_linear(encoder.dense, old.dense, Sources.of(flat.ravel().tolist(), old.dense.in_features))
+
+
+def _grow_convolution(layer: Convolution, old: Convolution, channels: Tensor) -> None:
+    filters = old.weight[:, channels] * (channels != NEW)[:, None, None]
+    layer.load_state_dict(old.state_dict() | {"weight": filters})
+
+
+def _grow_pooled_encoder(encoder: PooledEncoder, old: PooledEncoder, sources: list[int]) -> Sources:
+    _grow_convolution(encoder.cells, old.cells, torch.tensor(sources, dtype=torch.int64))
+    encoder.patterns.load_state_dict(old.patterns.state_dict())
+    if encoder.sides != old.sides:
+        return Sources.padded(0, encoder.of_cells.out_features)
+    for layer, before in (encoder.of_cells, old.of_cells), (encoder.of_matches, old.of_matches):
+        outputs = graft_linear(layer, before, Sources.padded(before.in_features, layer.in_features))
+    return outputs
 
 
 def _grow_line_encoder(encoder: LineEncoder, old: LineEncoder, sources: list[int]) -> Sources:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from paceline.networks.encoders.attention import ENTITY_WIDTH, EntityEncoder
 from paceline.networks.encoders.boards import LineEncoder
 from paceline.networks.encoders.images import ImageEncoder
+from paceline.networks.encoders.pooled import PooledEncoder
 from paceline.networks.goals import GoalLayer
 from paceline.networks.graph import Graph
 from paceline.networks.layers import Stack, concat
@@ -70,7 +71,7 @@ class SensorEncoder(nn.Module):
         """Only a `privileged` one reads training sensors."""
         super().__init__()
         _check_sensors(sensors)
-        self.encoders: dict[int, ImageEncoder | LineEncoder | OwnModule] = {}
+        self.encoders: dict[int, ImageEncoder | LineEncoder | PooledEncoder | OwnModule] = {}
         self.sizes: dict[int, int] = {}  # of each encoding, by sensor index
         self.entity_indices: list[int] = []  # of the sensors that are pooled together
         named = named_encoders(sensors, settings)
@@ -83,6 +84,9 @@ class SensorEncoder(nn.Module):
             elif sensor.kind == "image" and settings.vis_encode_type == "lines":
                 self.encoders[index] = board = LineEncoder(sensor, settings.widths[0])
                 self.sizes[index] = board.output_size
+            elif sensor.kind == "image" and settings.vis_encode_type == "pooled":
+                self.encoders[index] = PooledEncoder(sensor, settings.widths[0])
+                self.sizes[index] = settings.widths[0]
             elif sensor.kind == "image":
                 self.encoders[index] = ImageEncoder(sensor, settings.vis_encode_type, settings.widths[0])
                 self.sizes[index] = settings.widths[0]

@@ -16,7 +16,7 @@ from paceline.settings.recipes import RecipeName
 
 RANDOM, SCRIPTED = "random", "scripted"  # what a user writes in place of an opponent's model
 
-EncoderName = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected", "grid", "board", "lines"]
+EncoderName = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected", "grid", "pooled", "board", "lines"]
 # The shortest side of an image that each encoder accepts. Of those that fit an image, the first is the one to suggest.
 LEAST_IMAGE_SIDES = {
     "simple": 20,
@@ -27,6 +27,7 @@ LEAST_IMAGE_SIDES = {
     "match3": 5,
     "board": 4,
     "lines": 3,
+    "pooled": 3,
 }
 
 
@@ -65,7 +66,8 @@ class NetworkSettings:
     encoders: dict[str, ClassName] = setting(dict, "For a sensor's name, your own encoder, as `module:Class`.")
     backbone: ClassName | None = setting(None, "Your own network in place of the hidden layers, as `module:Class`.")
     vis_encode_type: EncoderName = setting(
-        "simple", "The encoder of image observations. `grid` is for Grid Sensors; `lines` and `board` for board games."
+        "simple",
+        "The encoder of images. `grid` and `pooled` are for Grid Sensors; `lines` and `board` for board games.",
     )
     layer_norm: bool = setting(False, "Normalise each hidden layer, for a high learning rate. Not in a `backbone`.")
     memory: MemorySettings | None = setting(None, "Gives the agent a memory.")

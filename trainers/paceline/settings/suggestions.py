@@ -1,5 +1,6 @@
 """The recipes that suit a behaviour. `paceline init` writes them down; training never adds one."""
 
+import math
 from collections.abc import Collection
 
 from paceline.settings.behavior import LEAST_IMAGE_SIDES
@@ -9,6 +10,7 @@ from paceline_envs.specs import BehaviorSpec
 LEAST_JOINTS = 3
 MOST_CELLS = 24 * 24  # of a grid. A Grid Sensor starts with 20 by 20
 MOST_BOARD_CELLS = 10 * 10  # its encoder has many filters for each
+MOST_POOLED_CELLS = 12 * 12  # with more, that encoder would keep a typical game waiting
 JOINTS_PER_TARGET_KL = 6  # it is a mean over actions, while the whole policy moves by their sum
 
 
@@ -38,6 +40,12 @@ def suggested_recipes(
             if sees_board:
                 found["board"] = "it sees a board"
     return {name: reason for name, reason in found.items() if trainer_type in RECIPES[name]}
+
+
+def suggests_pooling(spec: BehaviorSpec, recipes: Collection[str], reward_is_rare: bool) -> bool:
+    """It makes more of each reward, and does not help to find the first."""
+    cells = sum(math.prod(sensor.shape[1:]) for sensor in spec.sensors if sensor.kind == "image")
+    return "grid" in recipes and cells <= MOST_POOLED_CELLS and not reward_is_rare
 
 
 def _is_grid(height: int, width: int) -> bool:

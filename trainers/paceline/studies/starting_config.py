@@ -9,7 +9,7 @@ import yaml
 from paceline.report.charts import short
 from paceline.settings.behavior import fitting_encoder
 from paceline.settings.names import folder_name_fault
-from paceline.settings.suggestions import suggested_recipes, suggested_target_kl
+from paceline.settings.suggestions import suggested_recipes, suggested_target_kl, suggests_pooling
 from paceline.studies.objectives import own_statistics, suggest_objective
 from paceline.studies.survey import BehaviorSurvey
 from paceline_envs.errors import PacelineError
@@ -67,6 +67,8 @@ def _behavior(seen: BehaviorSurvey, has_opponent: bool) -> list[str]:
     if sides and recipes.keys().isdisjoint({"grid", "board"}):
         encoder = fitting_encoder(min(sides))
         lines.append(f"  vis_encode_type: {encoder}  # fits an image whose shorter side is {min(sides)}")
+    if suggests_pooling(seen.spec, recipes, is_rare):
+        lines.append("  vis_encode_type: pooled  # what it learns at one place of its grid holds at the others")
     many_joints = seen.spec.actions.continuous > 8
     lines += [
         "  hidden_units: 256  # for its many actions" if many_joints else "  # hidden_units: 256  # for a hard task",

@@ -54,6 +54,7 @@ class BehaviorSurvey:
         self.steps = 0
         self.episodes = 0  # that have begun
         self.gaining_episodes = 0
+        self.gains = 0  # rewards above 0
         self.ended_episodes = 0  # by the game, and not by a time limit
         self.time_limit = 0  # the longest episode that was cut off
         self.openings = Openings()
@@ -76,6 +77,7 @@ class BehaviorSurvey:
     def _follow_episodes(self, steps: Steps) -> None:
         rewards = steps.total_rewards
         self.steps += len(rewards)
+        self.gains += int((rewards > 0).sum())
         if len(self.rewards) <= FEW_REWARDS:
             self.rewards.update(rewards.round(6).tolist())
         for agent, reward, done, interrupted in zip(steps.ids.tolist(), rewards, steps.done, steps.interrupted):
@@ -116,7 +118,8 @@ class BehaviorSurvey:
     def reward_is_rare(self) -> bool:
         """Random play seldom gains anything, and neither shaping nor deaths tell it which way to go."""
         has_deaths = self.ended_episodes > RARE * self.episodes and min(self.rewards) < 0
-        return self.gaining_episodes <= RARE * self.episodes and len(self.rewards) <= FEW_REWARDS and not has_deaths
+        is_seldom = self.gaining_episodes <= RARE * self.episodes or self.gains * STEPS_PER_SUCCESS <= self.steps
+        return is_seldom and len(self.rewards) <= FEW_REWARDS and not has_deaths
 
     @property
     def needs_exploring(self) -> bool:
