@@ -81,7 +81,8 @@ def test_late_opponents_with_awkward_names_and_small_images(tmp_path):
 def test_a_reward_is_rare_by_the_steps_that_it_takes_even_if_every_long_episode_has_one(paid_steps, is_rare):
     quiet = one_agent("Bot")
     game = ScriptedGame([[quiet._replace(rewards=np.ones(1) * (step in paid_steps))] for step in range(3000)])
-    assert survey(game, 3000, 60, seed=0)["Bot"].reward_is_rare == is_rare
+    seen = survey(game, 3000, 60, seed=0)["Bot"]
+    assert seen.reward_is_rare == is_rare and not seen.few_episodes_gain
 
 
 def test_statistics_are_listed_and_a_plain_success_becomes_the_objective(tmp_path):

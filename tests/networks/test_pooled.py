@@ -86,12 +86,12 @@ def test_a_larger_grid_keeps_the_filters():
     assert "5x4 to 8x8 pixels" in str(transfer.changes)
 
 
-def test_it_is_suggested_for_small_grids_with_frequent_rewards():
+def test_it_is_suggested_for_small_grids_whose_reward_random_play_finds():
     small, large = behavior(image(9, 12, 12), vector(4)), behavior(image(1, 13, 12))
-    assert suggests_pooling(small, ["grid"], reward_is_rare=False)
-    assert not suggests_pooling(small, ["grid"], reward_is_rare=True)
-    assert not suggests_pooling(small, ["board"], reward_is_rare=False)
-    assert not suggests_pooling(large, ["grid"], reward_is_rare=False)
+    assert suggests_pooling(small, ["grid"], reward_is_hidden=False)
+    assert not suggests_pooling(small, ["grid"], reward_is_hidden=True)
+    assert not suggests_pooling(small, ["board"], reward_is_hidden=False)
+    assert not suggests_pooling(large, ["grid"], reward_is_hidden=False)
 
 
 def test_what_init_writes_learns_and_resumes(tmp_path):

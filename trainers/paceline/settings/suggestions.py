@@ -42,10 +42,10 @@ def suggested_recipes(
     return {name: reason for name, reason in found.items() if trainer_type in RECIPES[name]}
 
 
-def suggests_pooling(spec: BehaviorSpec, recipes: Collection[str], reward_is_rare: bool) -> bool:
+def suggests_pooling(spec: BehaviorSpec, recipes: Collection[str], reward_is_hidden: bool) -> bool:
     """It makes more of each reward, and does not help to find the first."""
     cells = sum(math.prod(sensor.shape[1:]) for sensor in spec.sensors if sensor.kind == "image")
-    return "grid" in recipes and cells <= MOST_POOLED_CELLS and not reward_is_rare
+    return "grid" in recipes and cells <= MOST_POOLED_CELLS and not reward_is_hidden
 
 
 def _is_grid(height: int, width: int) -> bool:

@@ -67,7 +67,7 @@ def _behavior(seen: BehaviorSurvey, has_opponent: bool) -> list[str]:
     if sides and recipes.keys().isdisjoint({"grid", "board"}):
         encoder = fitting_encoder(min(sides))
         lines.append(f"  vis_encode_type: {encoder}  # fits an image whose shorter side is {min(sides)}")
-    if suggests_pooling(seen.spec, recipes, is_rare):
+    if suggests_pooling(seen.spec, recipes, reward_is_hidden=is_rare and seen.few_episodes_gain):
         lines.append("  vis_encode_type: pooled  # what it learns at one place of its grid holds at the others")
     many_joints = seen.spec.actions.continuous > 8
     lines += [

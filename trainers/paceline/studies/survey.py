@@ -115,10 +115,14 @@ class BehaviorSurvey:
         return seen.comes_with_endings and seen.matched >= MOSTLY * self.endings
 
     @property
+    def few_episodes_gain(self) -> bool:
+        return self.gaining_episodes <= RARE * self.episodes
+
+    @property
     def reward_is_rare(self) -> bool:
         """Random play seldom gains anything, and neither shaping nor deaths tell it which way to go."""
         has_deaths = self.ended_episodes > RARE * self.episodes and min(self.rewards) < 0
-        is_seldom = self.gaining_episodes <= RARE * self.episodes or self.gains * STEPS_PER_SUCCESS <= self.steps
+        is_seldom = self.few_episodes_gain or self.gains * STEPS_PER_SUCCESS <= self.steps
         return is_seldom and len(self.rewards) <= FEW_REWARDS and not has_deaths
 
     @property
