@@ -1,6 +1,9 @@
 """Smaller and weaker models from a trained run."""
 
 import shutil
+import socket
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -202,6 +205,15 @@ def test_mistakes_are_explained_and_leave_nothing(results, capsys, words, messag
     assert not (results / "x").exists() and not (results.parent / "x").exists()
 
 
+def play_once_it_listens(editor, port):
+    """The Editor tries to connect only once."""
+    while True:
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return editor.play()
+        time.sleep(0.05)
+
+
 @pytest.mark.slow
 def test_the_editor_is_played_once(tmp_path):
     ball = block({"buffer_size": 2048}, {"normalize": True}, max_steps=20_000, recipe="efficient")
@@ -209,7 +221,7 @@ def test_the_editor_is_played_once(tmp_path):
     model = paceline.train(config, overrides={"checkpoint_settings.run_id": "ball"})["Ball"]
     (model.parent / "configuration.yaml").unlink()
     with Editor(tmp_path, port := free_port()) as editor:
-        editor.play()
+        threading.Thread(target=play_once_it_listens, args=(editor, port), daemon=True).start()
         found = paceline.make_levels("ball", tmp_path, levels=2, env=EnvOptions(port=port), episodes=12, step_limit=100)
     assert len(found["Ball"]["levels"]) == 2 and (tmp_path / "Ball-easy.onnx").exists()
 
