@@ -3,7 +3,6 @@
 import shutil
 import socket
 import threading
-import time
 
 import numpy as np
 import pytest
@@ -26,7 +25,7 @@ from support.cue_game import block, game
 from support.cued_player import Editor
 from support.networks import behavior, image, memory, random_actor, vector
 from support.pretend_gpu import pretend_gpu
-from support.trainer import free_port
+from support.trainer import free_port, wait_until
 
 PAIR = [{"name": "Bot", "branches": [3], "legal": 2}, {"name": "Mage", "branches": [], "continuous": 1}]
 
@@ -205,13 +204,15 @@ def test_mistakes_are_explained_and_leave_nothing(results, capsys, words, messag
     assert not (results / "x").exists() and not (results.parent / "x").exists()
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def play_once_it_listens(editor, port):
     """The Editor tries to connect only once."""
-    while True:
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
-                return editor.play()
-        time.sleep(0.05)
+    wait_until(lambda: is_listening(port))
+    editor.play()
 
 
 @pytest.mark.slow
